@@ -25,7 +25,8 @@ Fp8Plan::Fp8Plan(const Matmul& op, void* workspace) : products(op) {
   // A plan that only counts needs addresses too, since null means absent.
   Carver carver(workspace != nullptr ? workspace : this);
   const int64_t most_scales = 2 * std::ssize(op.products);
-  const Tensor scales(carver.take<float>(4 * most_scales), DType::F32, most_scales, 4);  // aligned
+  const Tensor scales(carver.take<float>(kFp8ScaleStride * most_scales), DType::F32, most_scales,
+                      kFp8ScaleStride);
   unmeasured_scales = scales;
 
   // Returns the factor with its columns contiguous.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "model/ops/op.h"
@@ -38,24 +39,40 @@ constexpr int kSumOfSquaresBlocks = 2048;
 // The order of Wkv7's vectors in arrays of values and of partial sums.
 enum Wkv7Vector { kW0, kA0, kV0, kKK, kKA, kRK, kNormWeight, kNormBias, kWkv7Vectors };
 
-struct NormBackwardLayout {
-  static constexpr int kStripsInBlock = 4;
-  static constexpr int kShortStrip = 8;  // gives a small pass enough threads
+// The norm kernels give a thread eight channels, and a block a slice of the width.
+struct NormSlices {
+  static constexpr int kMostWarps = 8;  // which leaves a thread 255 registers
 
-  int strip_rows;  // consecutive rows that one thread walks
-  int64_t blocks;  // along the rows
-  float* partial;  // [blocks, weight and bias and mixes, width]
-  void* d_normed;  // the gradient between the norm and its mixes
+  int64_t count;
+  int64_t warps;  // in each
+
+  explicit NormSlices(int64_t width)
+      : count(ceil_div(width, 256 * kMostWarps)), warps(ceil_div(width, 256 * count)) {}
+
+  unsigned threads() const { return static_cast<unsigned>(32 * warps); }
+};
+
+struct NormBackwardLayout {
+  // Each warp writes partial sums, so there are only as many as keep a large card's memory busy.
+  static constexpr int64_t kWarps = 2048;
+  static constexpr int64_t kShortestStrip = 16;
+
+  NormSlices slices;
+  int strip_rows;  // consecutive rows that one block walks
+  int64_t strips;
+  float* partial;  // [strips, weight and bias and mixes, width]
+  void* d_normed;  // the gradient between the norm and its mixes, where a row has several slices
   int64_t bytes;
 
-  NormBackwardLayout(const Norm& norm, void* workspace)
-      : strip_rows(norm.x.size() >= (1 << 24) ? 32 : kShortStrip),
-        blocks(ceil_div(norm.x.rows, int64_t{strip_rows} * kStripsInBlock)) {
+  NormBackwardLayout(const Norm& norm, void* workspace) : slices(norm.x.cols) {
     const auto mixes = static_cast<int64_t>(norm.mixes.size());
-    const int64_t most_blocks = ceil_div(norm.x.rows, int64_t{kShortStrip} * kStripsInBlock);
+    const int64_t most_strips = std::min(ceil_div(norm.x.rows, kShortestStrip),
+                                         ceil_div(kWarps, slices.count * slices.warps));
+    strip_rows = static_cast<int>(ceil_div(norm.x.rows, most_strips));
+    strips = ceil_div(norm.x.rows, strip_rows);
     Carver carver(workspace);
-    partial = carver.take<float>(most_blocks * (2 + mixes) * norm.x.cols);
-    d_normed = carver.take<char>(mixes > 0 ? norm.x.bytes() : 0);
+    partial = carver.take<float>(most_strips * (2 + mixes) * norm.x.cols);
+    d_normed = carver.take<char>(mixes > 0 && slices.count > 1 ? norm.x.bytes() : 0);
     bytes = carver.bytes();
   }
 };
@@ -142,12 +159,19 @@ struct ChunkedWkv7Layout {
     float carry[4];       // the first is 1, or 0 when the chunk holds a reset
   };
 
+  // A token's sums over the head, which the backward pass would otherwise make again.
+  struct alignas(8) KeySums {
+    float to_unit, bonus;
+  };
+
   // Saved.
   Tile* state;       // Q, until the scan replaces it with the chunk's incoming state
   Tile* transition;  // P
   Tile* query;       // the transpose of R~
-  Tile* y;           // the transpose of Y0, until the output kernel replaces it with y
+  Tile* y;  // the transpose of Y0, until the output kernel replaces it with the standardized y
   Decay* decay;
+  KeySums* key_sums;  // these two for each token
+  float* inverse_deviations;
   int64_t saved_bytes;
   // Workspace, for the backward pass.
   Tile* d_state;   // E, until the scan replaces it with D
@@ -165,6 +189,8 @@ struct ChunkedWkv7Layout {
     query = kept.take<Tile>(count);
     y = kept.take<Tile>(count);
     decay = kept.take<Decay>(count);
+    key_sums = kept.take<KeySums>(count * kSize);
+    inverse_deviations = kept.take<float>(count * kSize);
     saved_bytes = kept.bytes();
 
     Carver scratch(workspace);

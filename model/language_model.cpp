@@ -10,6 +10,33 @@ ModelSpec validated(ModelSpec spec) {
   return spec;
 }
 
+Tensor measure_matrices(const Pass& pass) {
+  MeasureFp8 op;
+  for (const Parameter& parameter : pass.weights.table()) {
+    const auto id = static_cast<ParameterId>(op.values.size());
+    op.values.push_back(parameter.is_block_matrix() ? pass.weights[id].value : Tensor());
+  }
+  op.scales = pass.push_scales(std::ssize(op.values));
+  pass.run(op);
+  return op.scales;
+}
+
+// All but those of the blocks' large matrices.
+void clear_small_gradients(const Pass& pass) {
+  const ParameterTable& table = pass.weights.table();
+  int64_t start = 0;
+  const auto clear_up_to = [&](int64_t end) {
+    if (end > start) pass.run(Zero{pass.weights.gradients().view(start, 1, end - start)});
+  };
+  for (const Parameter& parameter : table) {
+    if (!parameter.is_block_matrix() || parameter.unused) continue;
+    const Range range = table.range(parameter);
+    clear_up_to(range.offset);
+    start = range.offset + range.size;
+  }
+  clear_up_to(table.flat_size());
+}
+
 }  // namespace
 
 LanguageModel::LanguageModel(ModelSpec spec)
@@ -72,6 +99,8 @@ void LanguageModel::train(Pass pass, const Tensor& tokens, const Scoring& scorin
                           const StageDone& stage_done) const {
   const Stack::Scope scope(pass.stack);
   pass.fp8 = pass.backend().info().fp8;
+  if (pass.fp8) pass.weight_scales = measure_matrices(pass);
+  if (pass.starts_gradients) clear_small_gradients(pass);
   if (spec_.uses("rwkv7")) {
     pass.v_first = pass.push(spec_.width);
     pass.d_v_first = pass.push(spec_.width);

@@ -21,17 +21,19 @@ BatchRunner::BatchRunner(const LanguageModel& model, const Weights& weights, con
   }
 
   activations_ = allocate_for(weights, [&](const Weights& stand_in, Stack& stack) {
-    run_pass(stand_in, stack, Purpose::Evaluation, shape.micro_batch);
-    if (weights.gradients()) run_pass(stand_in, stack, Purpose::Training, shape.micro_batch);
+    run_pass(stand_in, stack, {Purpose::Evaluation, shape.micro_batch});
+    if (weights.gradients()) run_pass(stand_in, stack, {Purpose::Training, shape.micro_batch});
   });
 }
 
-void BatchRunner::run_pass(const Weights& weights, Stack& stack, Purpose purpose, int64_t sequences,
+void BatchRunner::run_pass(const Weights& weights, Stack& stack, const PassKind& kind,
                            const StageDone& stage_done) const {
+  const int64_t sequences = kind.sequences;
   const auto used = [&](const Tensor& all) { return all.row_range(0, sequences * shape_.context); };
   Pass pass{weights, stack, {sequences, shape_.context, used(resets_)}};
   const Scoring scoring{used(targets_), used(losses_), loss_scale_};
-  if (purpose == Purpose::Training) {
+  if (kind.purpose == Purpose::Training) {
+    pass.starts_gradients = kind.is_first;
     if (carried_) pass.state = carried_->around_pass(sequences);
     model_.train(pass, used(tokens_), scoring, shape_.recompute, stage_done);
   } else {
@@ -59,7 +61,7 @@ LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageD
   const Membership& ranks = weights_.sharding().ranks();
   const int64_t begin = batch.sequences * ranks.own / ranks.count;
   const int64_t end = batch.sequences * (ranks.own + 1) / ranks.count;
-  require(begin < end || !stage_done, "a rank has no row to train on");
+  require(begin < end || purpose == Purpose::Evaluation, "a rank has no row to train on");
   const bool carries = carried_ && purpose == Purpose::Training;
   if (carries) restart_rows(batch, begin, end);
   for (int64_t first = begin; first < end; first += shape_.micro_batch) {
@@ -70,16 +72,17 @@ LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageD
     if (resets_) backend.upload(resets_.row_range(0, rows), &batch.resets[first * batch.context]);
     if (carries) carried_->load(first - begin, sequences);
 
-    std::function<void()>& pass = recorded_passes_[{purpose, sequences}];
+    const PassKind kind{purpose, sequences, purpose == Purpose::Training && first == begin};
+    std::function<void()>& pass = recorded_passes_[kind];
     if (!pass) {
-      pass = backend.record([this, purpose, sequences] {
+      pass = backend.record([this, kind] {
         Stack stack(activations_);
-        run_pass(weights_, stack, purpose, sequences);
+        run_pass(weights_, stack, kind);
       });
     }
     if (stage_done && first + sequences == end) {
       Stack stack(activations_);  // not the recorded pass, which cannot call back
-      run_pass(weights_, stack, purpose, sequences, stage_done);
+      run_pass(weights_, stack, kind, stage_done);
     } else {
       pass();
     }
@@ -98,7 +101,6 @@ LossSum BatchRunner::evaluate(const Batch& batch) {
 
 LossSum BatchRunner::compute_gradients(const Batch& batch, const StageDone& stage_done) {
   require(static_cast<bool>(weights_.gradients()), "these weights cannot be trained");
-  weights_.backend().run(Zero{weights_.gradients()});
   return run_batch(batch, Purpose::Training, stage_done);
 }
 

@@ -66,7 +66,15 @@ class BatchRunner {
   int64_t activation_bytes() const { return activations_.bytes(); }
 
  private:
-  void run_pass(const Weights& weights, Stack& stack, Purpose purpose, int64_t sequences,
+  struct PassKind {
+    Purpose purpose = Purpose::Evaluation;
+    int64_t sequences = 0;
+    bool is_first = false;  // of a training step
+
+    auto operator<=>(const PassKind&) const = default;
+  };
+
+  void run_pass(const Weights& weights, Stack& stack, const PassKind& kind,
                 const StageDone& stage_done = {}) const;
   void restart_rows(const Batch& batch, int64_t begin, int64_t end) const;
   LossSum run_batch(const Batch& batch, Purpose purpose, const StageDone& stage_done);
@@ -82,8 +90,7 @@ class BatchRunner {
   Buffer activations_;
   std::optional<CarriedRows> carried_;
   std::function<void()> after_pass_;
-  // By purpose and number of sequences.
-  std::map<std::pair<Purpose, int64_t>, std::function<void()>> recorded_passes_;
+  std::map<PassKind, std::function<void()>> recorded_passes_;
 };
 
 }  // namespace rwkvtrain

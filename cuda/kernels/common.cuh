@@ -13,6 +13,7 @@ constexpr unsigned kAllLanes = 0xffffffffU;
 DEVICE int thread_index() { return static_cast<int>(threadIdx.x & 1023); }
 DEVICE int lane_index() { return thread_index() & 31; }
 DEVICE int warp_index() { return thread_index() >> 5; }
+DEVICE int warps_in_block() { return static_cast<int>(blockDim.x / 32); }
 DEVICE int64_t global_thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 // Calls body(first, left) for every eight values of an array, whatever the size of the grid.
@@ -39,11 +40,12 @@ DEVICE T sum_lanes(T value, int lanes = 32) {
   return reduce_lanes(value, lanes, [](T a, T b) { return a + b; });
 }
 
-// The same over a block whose size is a power of two. Every thread must call it.
+// The same over a block. Every thread must call it. Unless the block's size is a power of two, some
+// values count twice.
 template <class T, class Combine>
 DEVICE T reduce_block(T value, Combine combine) {
   __shared__ T by_warp[32];
-  const int warps = static_cast<int>(blockDim.x) / 32;
+  const int warps = warps_in_block();
   value = reduce_lanes(value, 32, combine);
   __syncthreads();  // an earlier call's readers are done
   if (lane_index() == 0) by_warp[warp_index()] = value;

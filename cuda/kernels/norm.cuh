@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "cuda/kernels/common.cuh"
+#include "cuda/layout.h"
 #include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
@@ -41,6 +42,18 @@ struct NormArgs {
     if (resets_at(row)) return 0;
     if (position > 0) return above;
     return shift_in != nullptr ? load(shift_in + state_offset(row, channel)) : 0;
+  }
+};
+
+// A thread's eight channels of its block's slice. One beyond the row repeats the last eight, so
+// that it can keep to the block's barriers, and must write nothing.
+struct OwnChannels {
+  int first;
+  bool real;
+
+  DEVICE explicit OwnChannels(int width)
+      : first(8 * static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x)), real(first < width) {
+    first = min(first, width - 8);
   }
 };
 

@@ -1,10 +1,10 @@
+#include "cuda/kernels/fp8_scale.cuh"
 #include "cuda/kernels/norm.cuh"
 
 namespace rwkvtrain::cuda {
 namespace {
 
-constexpr int kThreads = 128;
-constexpr int kStripRows = 7;  // with the row above, two for each warp to measure
+constexpr int kStripRows = 7;  // with the row above, as many for each warp to measure
 
 // The mean and 1 / deviation of a row, by one warp. Sums of differences from the row's first value
 // give both in one pass, without the cancellation that plain sums of squares suffer.
@@ -25,63 +25,71 @@ DEVICE float2 measure_row(const T* row, int width) {
 }
 
 // A block measures a strip of rows, and then walks down it, reading them again from the cache.
-template <class T, int kMixes>
-__global__ void __launch_bounds__(kThreads)
-    norm_forward_kernel(NormArgs<T> norm, MixTensors<T> outs, float* shift_out) {
+template <class T, int kMixes, bool kFindsScales>
+__global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
+    norm_forward_kernel(NormArgs<T> norm, MixTensors<T> outs, float* shift_out, float* fp8_scales) {
+  constexpr int kOuts = kMixes > 0 ? kMixes : 1;
   __shared__ float2 statistics[kStripRows + 1];  // the first is the row above's
+  const OwnChannels own(norm.width);
   const int first = static_cast<int>(blockIdx.x) * kStripRows;
   const int count = min(kStripRows, norm.rows - first);
   const bool needs_above = kMixes > 0 && first > 0;
-  for (int i = warp_index(); i <= count; i += kThreads / 32) {
+  const auto at = [&](int i) { return norm.offset(first + i, own.first); };
+  for (int i = needs_above ? -1 : 0; i < count; ++i) prefetch(norm.x + at(i));
+  const Vec8 weight = load(norm.weight + own.first);
+  const Vec8 bias = load(norm.bias + own.first);
+  Vec8 mixes[kOuts];
+#pragma unroll
+  for (int m = 0; m < kMixes; ++m) mixes[m] = load(norm.mixes[m] + own.first);
+
+  for (int i = warp_index(); i <= count; i += warps_in_block()) {
     if (i == 0 && !needs_above) continue;
     const float2 measured = measure_row(norm.x + norm.offset(first + i - 1, 0), norm.width);
     if (lane_index() != 0) continue;
     statistics[i] = measured;
-    if (i > 0) norm.statistics[first + i - 1] = measured;
+    if (i > 0 && blockIdx.y == 0) norm.statistics[first + i - 1] = measured;
   }
   __syncthreads();
 
-  for (int channel = 8 * thread_index(); channel < norm.width; channel += 8 * kThreads) {
-    const Vec8 weight = load(norm.weight + channel);
-    const Vec8 bias = load(norm.bias + channel);
-    Vec8 mixes[kMaxMixes];
+  Fp8Scale scales[kOuts];
+  Vec8 above = 0;
+  if (needs_above) above = standardize(load(norm.x + at(-1)), statistics[0]) * weight + bias;
+  Packed<T> next = fetch(norm.x + at(0));
+  int position = first % norm.time;
+  for (int i = 0; own.real && i < count; ++i) {
+    const Vec8 n = standardize(next.unpack(), statistics[i + 1]) * weight + bias;
+    if (i + 1 < count) next = fetch(norm.x + at(i + 1));
+    const Vec8 difference = norm.previous(first + i, position, own.first, above) - n;
 #pragma unroll
-    for (int m = 0; m < kMixes; ++m) mixes[m] = load(norm.mixes[m] + channel);
-    const auto fetch_row = [&](int i) { return fetch(norm.x + norm.offset(first + i, channel)); };
-
-    Vec8 above = 0;
-    if (needs_above) above = standardize(fetch_row(-1).unpack(), statistics[0]) * weight + bias;
-    Packed<T> next = fetch_row(0);
-    int position = first % norm.time;
-    for (int i = 0; i < count; ++i) {
-      const int row = first + i;
-      const Vec8 n = standardize(next.unpack(), statistics[i + 1]) * weight + bias;
-      if (i + 1 < count) next = fetch_row(i + 1);
-      if constexpr (kMixes == 0) {
-        store(outs.at[0] + norm.offset(row, channel), n);
-      } else {
-        const Vec8 difference = norm.previous(row, position, channel, above) - n;
-#pragma unroll
-        for (int m = 0; m < kMixes; ++m) {
-          store(outs.at[m] + norm.offset(row, channel), n + difference * mixes[m]);
-        }
-        above = n;
-        if (++position < norm.time) continue;
-        position = 0;
-        if (shift_out != nullptr) store(shift_out + norm.state_offset(row, channel), n);
-      }
+    for (int m = 0; m < kOuts; ++m) {
+      const Vec8 out = kMixes > 0 ? n + difference * mixes[m] : n;
+      store(outs.at[m] + at(i), out);
+      if (kFindsScales) scales[m].see(out);
     }
+    above = n;
+    if (kMixes == 0 || ++position < norm.time) continue;
+    position = 0;
+    if (shift_out != nullptr) store(shift_out + norm.state_offset(first + i, own.first), n);
+  }
+#pragma unroll
+  for (int m = 0; m < kOuts; ++m) {
+    if (kFindsScales) scales[m].publish(fp8_scales + m * kFp8ScaleStride);
   }
 }
 
 }  // namespace
 
 void launch(const NormForward& op, const Queue& queue) {
+  const NormSlices slices(op.norm.x.cols);
+  if (op.fp8_scales) launch(Zero{op.fp8_scales}, queue);
   with_type_and_mixes(op.norm, [&](auto type, auto mixes) {
     using T = decltype(type);
-    launch_kernel(norm_forward_kernel<T, decltype(mixes)::value>,
-                  blocks_for(op.norm.x.rows, kStripRows), kThreads, 0, queue.stream,
-                  NormArgs<T>(op.norm), MixTensors<T>(op.outs), op.shift_out.as<float>());
+    constexpr int kMixes = decltype(mixes)::value;
+    launch_kernel(op.fp8_scales ? norm_forward_kernel<T, kMixes, true>
+                                : norm_forward_kernel<T, kMixes, false>,
+                  checked_grid(ceil_div(op.norm.x.rows, kStripRows), slices.count),
+                  slices.threads(), 0, queue.stream, NormArgs<T>(op.norm), MixTensors<T>(op.outs),
+                  op.shift_out.as<float>(), op.fp8_scales.as<float>());
   });
 }
 

@@ -112,23 +112,30 @@ DEVICE Vec8 decay_backward(const Vec8& gate, const Vec8& d_log_w) {
 struct Keys {
   Vec8 raw, rate, unit, key;
   float to_unit;
-  bool normalized;  // below the floor, the divisor is a constant
 
   struct Gradients {
     Vec8 k, rate, k_k, k_a;
   };
 
   template <class T>
+  DEVICE Keys(const Wkv7Args<T>& wkv, const Site& site, const Vec8& k, const Vec8& raw_rate,
+              float known_to_unit)
+      : raw(k),
+        rate(sigmoid(raw_rate + site.vector(wkv, kA0))),
+        unit(k * site.vector(wkv, kKK) * known_to_unit),
+        key(k * (1 + (rate - 1) * site.vector(wkv, kKA))),
+        to_unit(known_to_unit) {}
+
+  template <class T>
   DEVICE Keys(const Wkv7Args<T>& wkv, const Site& site, const Vec8& k, const Vec8& raw_rate)
-      : raw(k), rate(sigmoid(raw_rate + site.vector(wkv, kA0))) {
+      : Keys(wkv, site, k, raw_rate, 1) {
     constexpr auto kFloor = static_cast<float>(kKeyNormFloor * kKeyNormFloor);
-    const Vec8 scaled = k * site.vector(wkv, kKK);
-    const float square = site.head_sum(scaled * scaled);
-    normalized = square > kFloor;
-    to_unit = rsqrtf(fmaxf(square, kFloor));
-    unit = scaled * to_unit;
-    key = k * (1 + (rate - 1) * site.vector(wkv, kKA));
+    to_unit = rsqrtf(fmaxf(site.head_sum(unit * unit), kFloor));
+    unit = unit * to_unit;
   }
+
+  // At the floor, the divisor is a constant. The margin is for the error of rsqrtf.
+  DEVICE bool normalized() const { return to_unit < static_cast<float>(0.99999 / kKeyNormFloor); }
 
   template <class T>
   DEVICE float bonus(const Wkv7Args<T>& wkv, const Site& site, const Vec8& r) const {
@@ -140,7 +147,7 @@ struct Keys {
                             const Vec8& d_a, const Vec8& d_b) const {
     const Vec8 d_unit = d_b * rate - d_a;
     const float along_unit = site.head_sum(unit * d_unit);
-    const Vec8 d_scaled = (d_unit - unit * (normalized ? along_unit : 0)) * to_unit;
+    const Vec8 d_scaled = (d_unit - unit * (normalized() ? along_unit : 0)) * to_unit;
     const Vec8 k_a = site.vector(wkv, kKA);
     const Vec8 d_factor = d_key * raw;
     return {d_key * (1 + (rate - 1) * k_a) + d_scaled * site.vector(wkv, kKK),
@@ -188,6 +195,9 @@ struct Values {
 struct GroupNorm {
   Vec8 z;
   float inverse_deviation;
+
+  DEVICE GroupNorm(const Vec8& standardized, float inverse)
+      : z(standardized), inverse_deviation(inverse) {}
 
   DEVICE GroupNorm(const Site& site, const Vec8& y) {
     const float mean = site.head_mean(y);

@@ -93,6 +93,11 @@ class CudaBackend final : public Backend {
     matmul_(plan.products);
   }
 
+  void dispatch(const MeasureFp8& op, const Queue& queue) const {
+    require(info().fp8, "only an fp8 backend finds fp8 scales");
+    if constexpr (kHasBf16) measure(op, queue);
+  }
+
   template <class Operation>
   void dispatch(const Operation& op, const Queue& queue) const {
     if constexpr (kHasBf16 && requires { op.wkv; }) {

@@ -11,6 +11,9 @@ namespace rwkvtrain::cuda {
 constexpr int kChunkThreads = 256;
 constexpr int kChunkWarps = kChunkThreads / 32;
 
+// warp_index, in a form that shows the compiler that all lanes have the same one.
+DEVICE int uniform_warp_index() { return __shfl_sync(kAllLanes, warp_index(), 0); }
+
 // Where the state restarts within a chunk.
 struct Resets {
   uint64_t bits = 0;
@@ -62,14 +65,15 @@ struct Interactions {
 //   lb = strict(a b^T)   lk = strict(a k^T)   mb = lower(r b^T)   mk = lower(r k^T)
 DEVICE void interact(const Tile& a, const Tile& r, const Tile& b, const Tile& k, Resets resets,
                      Interactions& out) {
-  const int which = warp_index() / 2;
+  const int warp = uniform_warp_index();
+  const int which = warp >> 1;
   const bool strict = which < 2;
   const Tile& left = strict ? a : r;
   const Tile& right = which % 2 == 0 ? b : k;
   Triangle& result = (&out.lb)[which];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const int i = half == 0 ? warp_index() % 2 : 3 - warp_index() % 2;
+    const int i = half == 0 ? warp & 1 : 3 - (warp & 1);
     const Band rows = rows_of(left, i);
 #pragma unroll
     for (int j = 0; j < 2 + 2 * half; ++j) {
@@ -80,7 +84,7 @@ DEVICE void interact(const Tile& a, const Tile& r, const Tile& b, const Tile& k,
         sums.mask([&](int t, int s) { return 16 * j + s >= resets.start_of(16 * i + t); });
       }
       if (j == i) sums.mask([&](int t, int s) { return s + (strict ? 1 : 0) <= t; });
-      put_block(result, i, j, sums.rounded());
+      share_block(result, i, j, sums.rounded());
     }
   }
 }
@@ -127,7 +131,7 @@ DEVICE void invert_diagonal_blocks(Triangle& lb) {
 // Makes the four interactions, with Lb's diagonal blocks inverted.
 DEVICE void prepare_interactions(const ChunkInputs& in, Resets resets, Interactions& out) {
   interact(in.a, in.r, in.b, in.k, resets, out);
-  if (warp_index() >= 2) return;
+  if (uniform_warp_index() >= 2) return;
   __syncwarp();
   invert_diagonal_blocks(out.lb);
 }

@@ -75,32 +75,37 @@ DEVICE void recall(ChunkOperands& x, Resets resets, int band, const Band& state)
     return sums;
   });
 #pragma unroll
-  for (int i = 0; i < kBlocks; ++i) put_block(x.u, i, band, transpose(u.at[i]));
+  for (int i = 0; i < kBlocks; ++i) share_flipped_block(x.u, i, band, u.at[i]);
+}
+
+// Block i of D written^T, for 16 value channels.
+DEVICE Sums from_outgoing_state(const Band& d_state, const Tile& written, Resets resets, int i) {
+  Sums sums;
+  add_times_transpose(sums, d_state, written, i);
+  resets.keep_from_last(sums, i);
+  return sums;
 }
 
 // Z = J^T (Mb^T dY + B' D^T);  dV = Mk^T dY + Lk^T Z + K' D^T, for 16 value channels.
 DEVICE void recall_backward(ChunkOperands& x, Resets resets, int band, const Band& d_state,
-                            Tile& d_v) {
+                            const Sums (&b_terms)[kBlocks], Tile& d_v) {
   const Band d_y = columns_of(x.d_y, band);
-  const auto from_outputs = [&](const Tile& written, const Triangle& read, int i) {
-    Sums sums;
-    add_times_transpose(sums, d_state, written, i);
-    resets.keep_from_last(sums, i);
-    add_times(sums, d_y, read, i);
+  const Band z = substitute<true>(x.mixing.lb, [&](int i) {
+    Sums sums = b_terms[i];
+    add_times(sums, d_y, x.mixing.mb, i);
     return sums;
-  };
-  const Band z =
-      substitute<true>(x.mixing.lb, [&](int i) { return from_outputs(x.in.b, x.mixing.mb, i); });
+  });
 #pragma unroll
   for (int i = 0; i < kBlocks; ++i) {
-    Sums sums = from_outputs(x.in.k, x.mixing.mk, i);
+    Sums sums = from_outgoing_state(d_state, x.in.k, resets, i);
+    add_times(sums, d_y, x.mixing.mk, i);
     add_times(sums, z, x.mixing.lk, i);
     const Sums so_far = widen(flipped_block_of(d_v, i, band));
 #pragma unroll
     for (int n = 0; n < 8; ++n) sums.at[n] += so_far.at[n];
     __syncwarp();  // other lanes have read what this one overwrites
-    put_block(x.z, i, band, transpose(z.at[i]));
-    put_block(d_v, i, band, transpose(sums.rounded()));
+    share_flipped_block(x.z, i, band, z.at[i]);
+    share_flipped_block(d_v, i, band, sums.rounded());
   }
 }
 
@@ -164,16 +169,23 @@ DEVICE void writer_gradients(const ChunkOperands& x, Resets resets, int band, co
   }
 }
 
-// From memory.operands, complete and behind a barrier, to the rest of `memory`, likewise. Four
-// warps follow the state forward and the other four its gradient backward.
-DEVICE void chunk_backward(BackwardMemory& memory, Resets resets) {
+// From memory.operands, complete and behind a barrier, to d_v, through_state and the warp's own
+// gradients. Four warps follow the state forward and the other four its gradient backward.
+DEVICE KeyGradients chunk_backward(BackwardMemory& memory, Resets resets) {
   ChunkOperands& x = memory.operands;
-  const int band = warp_index() % kBlocks;
-  const bool reader = warp_index() < kBlocks;
+  const int warp = uniform_warp_index();
+  const int band = warp & (kBlocks - 1);
+  const bool reader = warp < kBlocks;
 
   prepare_interactions(x.in, resets, x.mixing);
   const Band own_rows = rows_of(reader ? x.state : x.d_state, band);
   const Band own_columns = columns_of(reader ? x.state : x.d_state, band);
+  // The backward side has twice the work of the other, so it starts while Lb is being inverted.
+  Sums b_terms[kBlocks];
+#pragma unroll
+  for (int i = 0; i < kBlocks; ++i) {
+    if (!reader) b_terms[i] = from_outgoing_state(own_rows, x.in.b, resets, i);
+  }
   RowSums through_state;
   if (!reader && resets.bits == 0) {
     const Band state_t = columns_of(x.state, band);
@@ -188,7 +200,7 @@ DEVICE void chunk_backward(BackwardMemory& memory, Resets resets) {
   if (reader) {
     recall(x, resets, band, own_rows);
   } else {
-    recall_backward(x, resets, band, own_rows, memory.d_v);
+    recall_backward(x, resets, band, own_rows, b_terms, memory.d_v);
   }
   __syncthreads();
 
@@ -207,20 +219,23 @@ DEVICE void chunk_backward(BackwardMemory& memory, Resets resets) {
       if (lane_index() % 4 == 0) memory.through_state[16 * band + Sums::row(2 * half)] = total;
     }
   }
-  __syncthreads();
+  return own;
+}
 
-  ChunkGradients& d = memory.gradients;
+// A barrier must come before this, since it overwrites the operands.
+DEVICE void share_gradients(const KeyGradients& own, ChunkGradients& d) {
+  const int band = warp_index() % kBlocks;
+  const bool reader = warp_index() < kBlocks;
   HeadRow* weighted = reader ? d.reading : d.writing;
 #pragma unroll
   for (int i = 0; i < kBlocks; ++i) {
-    put_block(reader ? d.r : d.b, i, band, transpose(own.first.at[i]));
-    put_block(reader ? d.a : d.k, i, band, transpose(own.second.at[i]));
+    share_flipped_block(reader ? d.r : d.b, i, band, own.first.at[i]);
+    share_flipped_block(reader ? d.a : d.k, i, band, own.second.at[i]);
 #pragma unroll
     for (int n = 0; n < 8; ++n) {
       weighted[16 * i + Sums::column(n)][16 * band + Sums::row(n)] = own.weighted[i].at[n];
     }
   }
-  __syncthreads();
 }
 
 }  // namespace rwkvtrain::cuda

@@ -5,6 +5,8 @@
 
 namespace rwkvtrain::cuda {
 
+void measure(const MeasureFp8& op, const Queue& queue);
+
 // Finds the scales that are not yet known, and makes the copies.
 void cast_operands(const Fp8Plan& plan, const Queue& queue);
 

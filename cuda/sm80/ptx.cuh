@@ -26,6 +26,25 @@ DEVICE void load_matrices(uint32_t (&out)[4], const void* row) {
   }
 }
 
+// The inverse of load_matrices, where the card has it.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define RWKVTRAIN_STORES_MATRICES
+template <bool kTranspose>
+DEVICE void store_matrices(void* row, const uint32_t (&in)[4]) {
+  if constexpr (kTranspose) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(row)),
+                 "r"(in[0]), "r"(in[1]), "r"(in[2]), "r"(in[3])
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(row)),
+                 "r"(in[0]), "r"(in[1]), "r"(in[2]), "r"(in[3])
+                 : "memory");
+  }
+}
+#endif
+
 DEVICE uint32_t transpose_matrix(uint32_t pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;

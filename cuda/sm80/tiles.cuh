@@ -47,7 +47,7 @@ struct alignas(16) Tile {
 };
 
 DEVICE int cell_row(const Tile&, int i, int j, int down, int across, int row) {
-  return (16 * i + 8 * down + row) * kSize + (row ^ across ^ (2 * j)) * 8;
+  return (16 * i + 8 * down) * kSize + ((row * kSize + row * 8) ^ (8 * across + 16 * j));
 }
 
 // Columns 8 * group to 8 * group + 7 of a row.
@@ -121,15 +121,20 @@ DEVICE Block transpose(const Block& block) {
            ptx::transpose_matrix(block.pairs[1]), ptx::transpose_matrix(block.pairs[3])}};
 }
 
+// The row of block (i, j) that this lane points at, when four cells move at once.
+template <bool kDownFirst, class Matrix>
+DEVICE int lane_row(const Matrix& matrix, int i, int j) {
+  const int fast = lane_index() / 8 % 2;
+  const int slow = lane_index() / 16;
+  return cell_row(matrix, i, j, kDownFirst ? fast : slow, kDownFirst ? slow : fast,
+                  lane_index() % 8);
+}
+
 template <class Fragment, bool kFlipped, class Matrix>
 DEVICE Fragment load_fragment(const Matrix& matrix, int i, int j) {
   constexpr bool kDownFirst = std::is_same_v<Fragment, Block> != kFlipped;
-  const int fast = lane_index() / 8 % 2;
-  const int slow = lane_index() / 16;
   Fragment fragment;
-  ptx::load_matrices<kFlipped>(fragment.pairs,
-                               matrix.bits + cell_row(matrix, i, j, kDownFirst ? fast : slow,
-                                                      kDownFirst ? slow : fast, lane_index() % 8));
+  ptx::load_matrices<kFlipped>(fragment.pairs, matrix.bits + lane_row<kDownFirst>(matrix, i, j));
   return fragment;
 }
 
@@ -145,18 +150,29 @@ DEVICE Fragment flipped_block_of(const Matrix& matrix, int i, int j) {
   return load_fragment<Fragment, true>(matrix, i, j);
 }
 
-template <class Matrix>
-DEVICE int pair_index(const Matrix& matrix, int i, int j, int r) {
-  return cell_row(matrix, i, j, r % 2, r / 2, lane_index() / 4) / 2 + lane_index() % 4;
-}
-
 // In shared or global memory.
 template <class Matrix>
 DEVICE void put_block(Matrix& matrix, int i, int j, const Block& block) {
 #pragma unroll
   for (int r = 0; r < 4; ++r) {
-    reinterpret_cast<uint32_t*>(matrix.bits)[pair_index(matrix, i, j, r)] = block.pairs[r];
+    uint16_t* row = matrix.bits + cell_row(matrix, i, j, r % 2, r / 2, lane_index() / 4);
+    reinterpret_cast<uint32_t*>(row)[lane_index() % 4] = block.pairs[r];
   }
+}
+
+// The same for a whole warp and shared memory alone, of the block or of its transpose.
+template <bool kFlipped = false, class Matrix>
+DEVICE void share_block(Matrix& matrix, int i, int j, const Block& block) {
+#ifdef RWKVTRAIN_STORES_MATRICES
+  ptx::store_matrices<kFlipped>(matrix.bits + lane_row<!kFlipped>(matrix, i, j), block.pairs);
+#else
+  put_block(matrix, i, j, kFlipped ? transpose(block) : block);
+#endif
+}
+
+template <class Matrix>
+DEVICE void share_flipped_block(Matrix& matrix, int i, int j, const Block& block) {
+  share_block<true>(matrix, i, j, block);
 }
 
 // Sixteen rows of a matrix, across all of its columns.

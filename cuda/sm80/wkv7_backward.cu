@@ -9,10 +9,27 @@
 namespace rwkvtrain::cuda {
 namespace {
 
+// Writes the chunk's share of a vector's gradient, given each token's term: four warps, 16 channels
+// each. A product with ones takes far fewer instructions than shuffles do.
+DEVICE void write_partial_sum(const Layout& layout, const Chunk& chunk, Wkv7Vector vector,
+                              const Tile& terms) {
+  constexpr uint32_t kOnes = 0x3f803f80;
+  const int band = warp_index() % kBlocks;
+  float sums[4] = {};
+#pragma unroll
+  for (int i = 0; i < kBlocks; ++i)
+    ptx::multiply_add(sums, flipped_block_of(terms, i, band).pairs, kOnes, kOnes);
+  float* target = layout.partial + (chunk.strip * kWkv7Vectors * chunk.width + chunk.head * kSize) +
+                  (vector * chunk.width + 16 * band + Sums::row(0));
+  if (lane_index() % 4 != 0) return;
+  target[0] = sums[0];
+  target[8] = sums[2];
+}
+
 struct OutputShared {
   CellTile query;
   Tile d_y;
-  WarpSums norm_sums[2];
+  Tile weight_terms, bias_terms;
   HeadVectors vectors;
 };
 
@@ -22,9 +39,11 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
   OutputShared& shared = dynamic_shared<OutputShared>();
   const Chunk chunk(args, layout);
   const Args wkv = shared.vectors.stage(args, chunk);
-  copy_async<kChunkThreads>(shared.d_y, layout.y[chunk.index]);
   copy_async<kChunkThreads>(shared.query, layout.query[chunk.index]);
   ptx::commit_copies();
+  CellTile& saved_z = layout.y[chunk.index];
+  Own<Packed<Bf16>> z{fetch(own_piece(saved_z, 0)), fetch(own_piece(saved_z, 1))};
+  auto inverse_deviation = own_entries(chunk, layout.inverse_deviations);
   auto d_out = fetch_own(chunk, d_outs);
   auto gate = fetch_own(chunk, wkv.in.gate);
   ptx::wait_for_copies<0>();
@@ -33,11 +52,11 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
 #pragma unroll
   for (int n = 0; n < kOwnTokens; ++n) {
     const Site site = chunk.site(n);
-    const GroupNorm norm(site, load(own_piece(shared.d_y, n)));
+    const GroupNorm norm(z.take().unpack(), inverse_deviation.take());
     const Vec8 d_ungated = d_out.take().unpack() * gate.take().unpack();
     store(own_piece(shared.d_y, n), norm.backward(wkv, site, d_ungated));
-    shared.norm_sums[0].put(d_ungated * norm.z, n > 0);
-    shared.norm_sums[1].put(d_ungated, n > 0);
+    store(own_piece(shared.weight_terms, n), d_ungated * norm.z);
+    store(own_piece(shared.bias_terms, n), d_ungated);
   }
   __syncthreads();
 
@@ -48,13 +67,15 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
     add_times_transpose(sums, d_y, shared.query, j);
     put_block(layout.d_state[chunk.index], band, j, sums.rounded());
   }
-  write_partial_sums(layout, chunk, shared.norm_sums, kNormWeight, 2);
+  const bool weight = warp_index() < kBlocks;
+  write_partial_sum(layout, chunk, weight ? kNormWeight : kNormBias,
+                    weight ? shared.weight_terms : shared.bias_terms);
 }
 
-// The warps' sums once the chunk's gradients are known.
-struct FinalSums {
-  WarpSums vectors[kNormWeight];
+// What is needed only once the chunk's gradients are known.
+struct Finishing {
   WarpSums decay_shares;
+  Tile k_a_terms;
 };
 
 struct GradientShared {
@@ -63,22 +84,42 @@ struct GradientShared {
   HeadVectors vectors;
 
   // In the operands' space that the gradients leave.
-  DEVICE FinalSums& sums() { return *reinterpret_cast<FinalSums*>(&memory.gradients + 1); }
-  static_assert(sizeof(ChunkGradients) + sizeof(FinalSums) <= sizeof(ChunkOperands));
+  DEVICE Finishing& finishing() { return *reinterpret_cast<Finishing*>(&memory.gradients + 1); }
+  static_assert(sizeof(ChunkGradients) + sizeof(Finishing) <= sizeof(ChunkOperands));
+
+  // Each token's term of a vector's gradient, in the place of a gradient that it has used up.
+  DEVICE Tile& terms(Wkv7Vector vector) {
+    ChunkGradients& primed = memory.gradients;
+    switch (vector) {
+      case kW0:
+        return primed.a;
+      case kA0:
+        return primed.b;
+      case kKK:
+        return primed.k;
+      case kRK:
+        return primed.r;
+      case kV0:
+        return memory.d_v;
+      default:
+        return finishing().k_a_terms;
+    }
+  }
 };
 
 // Turns the staged inputs into V, dY and the bonus term's share of dV, and finishes the gate's
 // gradient. Returns the bonuses' gradients.
 DEVICE Own<float> prepare_values(const Args& wkv, const Chunk& chunk, Own<Packed<Bf16>> gate,
-                                 Own<float> bonuses, BackwardMemory& memory, Bf16* d_gate) {
+                                 Own<float> bonuses, Own<float> inverse_deviations,
+                                 BackwardMemory& memory, Bf16* d_gate) {
   ChunkOperands& x = memory.operands;
   Own<float> d_bonus{};
 #pragma unroll 1
   for (int n = 0; n < kOwnTokens; ++n) {
     const Site site = chunk.site(n);
     const float bonus = bonuses.take();
-    const Vec8 v = staged_value(wkv, chunk, x.in, x.mixing, n);
-    const GroupNorm norm(site, load(own_piece(x.d_y, n)));
+    const Vec8 v = staged_value(wkv, site, x.in, x.mixing, n);
+    const GroupNorm norm(load(own_piece(x.d_y, n)), inverse_deviations.take());
     const Vec8 d_out = load(own_piece(memory.d_v, n));
     const Vec8 d_ungated = d_out * gate.take().unpack();
     d_bonus.give(site.head_sum(d_ungated * v));
@@ -91,17 +132,14 @@ DEVICE Own<float> prepare_values(const Args& wkv, const Chunk& chunk, Own<Packed
 }
 
 DEVICE void finish_values(const Args& wkv, const Chunk& chunk, const Projections<Bf16>& d,
-                          GradientShared& shared) {
-  Own<Values<Bf16>> values{Values<Bf16>::at(wkv, chunk.site(0)),
-                           Values<Bf16>::at(wkv, chunk.site(1))};
-  auto d_first = fetch_own(chunk, d.v_first);
-  Vec8 d_v0 = 0;
+                          GradientShared& shared, Own<Values<Bf16>> values,
+                          Own<Packed<Bf16>> d_first) {
 #pragma unroll 1
   for (int n = 0; n < kOwnTokens; ++n) {
-    d_v0 += values.take().backward(wkv, chunk.site(n), d, load(own_piece(shared.memory.d_v, n)),
-                                   d_first.take().unpack());
+    const Vec8 d_v0 = values.take().backward(
+        wkv, chunk.site(n), d, load(own_piece(shared.memory.d_v, n)), d_first.take().unpack());
+    store(own_piece(shared.terms(kV0), n), d_v0);
   }
-  shared.sums().vectors[kV0].put(d_v0);
 }
 
 // What a token adds to the log-decay's gradient at itself and at every token before it.
@@ -113,51 +151,56 @@ DEVICE Vec8 decay_share(const ChunkGradients& primed, int n) {
 // The inputs of the keys, on their way from memory again.
 struct RawKeys {
   Own<Packed<Bf16>> decay, k, rate, r;
+  Own<Layout::KeySums> sums;
 };
 
 // Undoes the scaling by the running decay, and goes back through the preparation of the keys.
 DEVICE void finish_keys(const Args& wkv, const Chunk& chunk, const Projections<Bf16>& d,
                         GradientShared& shared, RawKeys raw, Own<float> d_bonuses) {
   ChunkGradients& primed = shared.memory.gradients;
-  WarpSums* sums = shared.sums().vectors;
-  const Vec8 own_shares = decay_share(primed, 0) + decay_share(primed, 1);
-  shared.sums().decay_shares.put(own_shares);
+  const Vec8 first_share = decay_share(primed, 0);
+  const Vec8 own_shares = first_share + decay_share(primed, 1);
+  const SumBeyond<true> later_shares(shared.finishing().decay_shares, own_shares);
   Own<Vec8> gates = decay_gates(wkv, chunk, raw.decay);
-  Vec8 running = shared.gate_sums.beyond<false>(gates.first + gates.second);
+  const SumBeyond<false> earlier_gates(shared.gate_sums, gates.first + gates.second);
   __syncthreads();
-  Vec8 d_log_w = own_shares + shared.sums().decay_shares.beyond<true>(own_shares) +
-                 shared.memory.through_state.group(channel_group());
+  RunningDecay decay(earlier_gates.result());
+  const Vec8 from_first =
+      own_shares + later_shares.result() + shared.memory.through_state.group(channel_group());
+  Own<Vec8> d_log_w{from_first, from_first - first_share};
 
 #pragma unroll 1
   for (int n = 0; n < kOwnTokens; ++n) {
     const Site site = chunk.site(n);
-    const Keys keys(wkv, site, raw.k.take().unpack(), raw.rate.take().unpack());
-    const Vec8 d_a = load(own_piece(primed.a, n)) * exp2(running * kLog2Decay);
+    const auto keep_term = [&](Wkv7Vector vector, const Vec8& term) {
+      store(own_piece(shared.terms(vector), n), term);
+    };
+    const Keys keys(wkv, site, raw.k.take().unpack(), raw.rate.take().unpack(),
+                    raw.sums.take().to_unit);
+    const Vec8 d_a = load(own_piece(primed.a, n)) * decay.kept;
 
     // A token's own decay comes after its recall, so a * d_a is not part of its gradient.
     const Vec8 gate = gates.take();
-    const Vec8 d_decay = decay_backward(gate, d_log_w + keys.unit * d_a);
+    const Vec8 d_decay = decay_backward(gate, d_log_w.take() + keys.unit * d_a);
+    keep_term(kW0, d_decay);
     site.store(d.decay, d_decay);
-    sums[kW0].put(d_decay, n > 0);
-    d_log_w = d_log_w - decay_share(primed, n);
-    running += gate;
+    decay.pass(gate);
 
     const float d_bonus = d_bonuses.take();
-    const Vec8 r = raw.r.take().unpack() * d_bonus;
-    const Vec8 r_k = site.vector(wkv, kRK);
-    site.store(
-        d.r, load(own_piece(primed.r, n)) * exp2(running * kLog2Decay) + keys.key * r_k * d_bonus);
-    sums[kRK].put(r * keys.key, n > 0);
+    const Vec8 r = raw.r.take().unpack();
+    const Vec8 r_k = site.vector(wkv, kRK) * d_bonus;
+    site.store(d.r, load(own_piece(primed.r, n)) * decay.kept + keys.key * r_k);
+    keep_term(kRK, r * keys.key * d_bonus);
 
-    const Vec8 undone = exp2(running * -kLog2Decay);
+    const Vec8 undone = decay.undone();
     const Keys::Gradients d_keys =
         keys.backward(wkv, site, load(own_piece(primed.k, n)) * undone + r * r_k, d_a,
                       load(own_piece(primed.b, n)) * undone);
+    keep_term(kA0, d_keys.rate);
+    keep_term(kKK, d_keys.k_k);
+    keep_term(kKA, d_keys.k_a);
     site.store(d.k, d_keys.k);
     site.store(d.rate, d_keys.rate);
-    sums[kA0].put(d_keys.rate, n > 0);
-    sums[kKK].put(d_keys.k_k, n > 0);
-    sums[kKA].put(d_keys.k_a, n > 0);
   }
 }
 
@@ -170,27 +213,49 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
   const Args wkv = shared.vectors.stage(args, chunk);
   stage_inputs(wkv, chunk, x.in, x.mixing);
   chunk.stage(shared.memory.d_v, d_out);
-  copy_async<kChunkThreads>(x.d_y, layout.y[chunk.index]);
+#pragma unroll
+  for (int n = 0; n < kOwnTokens; ++n)
+    ptx::copy_async(own_piece(x.d_y, n), own_piece(layout.y[chunk.index], n));
   copy_async<kChunkThreads>(x.state, layout.state[chunk.index]);
   copy_async<kChunkThreads>(x.d_state, layout.d_state[chunk.index]);
   ptx::commit_copies();
   const auto gate = fetch_own(chunk, wkv.in.gate);
   const Resets resets = chunk.resets<kAnyResets>(wkv);
+  Own<Layout::KeySums> sums = own_entries(chunk, layout.key_sums);
+  const Own<float> bonus{sums.first.bonus, sums.second.bonus};
+  const auto inverse_deviations = own_entries(chunk, layout.inverse_deviations);
 
-  const Own<float> bonus = prepare_keys(wkv, chunk, x.in, shared.gate_sums);
+  prepare_keys(wkv, chunk, x.in, shared.gate_sums,
+               [&](int /*n*/, const Site& site, const Vec8& /*r*/, const Vec8& k,
+                   const Vec8& rate) { return Keys(wkv, site, k, rate, sums.take().to_unit); });
   ptx::wait_for_copies<0>();
-  __syncthreads();
-  const Own<float> d_bonus = prepare_values(wkv, chunk, gate, bonus, shared.memory, d.gate);
+  const Own<float> d_bonus =
+      prepare_values(wkv, chunk, gate, bonus, inverse_deviations, shared.memory, d.gate);
   __syncthreads();
 
-  chunk_backward(shared.memory, resets);
+  const KeyGradients own = chunk_backward(shared.memory, resets);
 
+  // Each fetch starts a stage before its use.
+  const Own<Values<Bf16>> values{Values<Bf16>::at(wkv, chunk.site(0)),
+                                 Values<Bf16>::at(wkv, chunk.site(1))};
+  const auto d_first = fetch_own(chunk, d.v_first);
+  __syncthreads();
+  share_gradients(own, shared.memory.gradients);
   const RawKeys raw{fetch_own(chunk, wkv.in.decay), fetch_own(chunk, wkv.in.k),
-                    fetch_own(chunk, wkv.in.rate), fetch_own(chunk, wkv.in.r)};
-  finish_values(wkv, chunk, d, shared);
+                    fetch_own(chunk, wkv.in.rate), fetch_own(chunk, wkv.in.r),
+                    own_entries(chunk, layout.key_sums)};
+  finish_values(wkv, chunk, d, shared, values, d_first);
+  __syncthreads();
   finish_keys(wkv, chunk, d, shared, raw, d_bonus);
   __syncthreads();
-  write_partial_sums(layout, chunk, shared.sums().vectors, 0, kNormWeight);
+  const auto write = [&](Wkv7Vector one, Wkv7Vector other) {
+    const bool first = warp_index() < kBlocks;
+    write_partial_sum(layout, chunk, first ? one : other,
+                      first ? shared.terms(one) : shared.terms(other));
+  };
+  write(kW0, kA0);
+  write(kV0, kKK);
+  write(kKA, kRK);
 }
 
 }  // namespace

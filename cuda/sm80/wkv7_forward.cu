@@ -14,7 +14,7 @@ struct SummaryShared {
   Interactions mixing;
   HeadVectors vectors;
   WarpSums gate_sums;
-  float self[kSize];
+  float self[kSize];  // r . k
 };
 
 // W = J A';  R~ = R' + Mb W;  P = W^T B', for 16 key channels.
@@ -33,7 +33,7 @@ DEVICE void summarize_state_terms(const SummaryShared& shared, Resets resets, in
     put_block(query, band, i, sums.rounded());
   }
   resets.keep_from_last(w);
-#pragma unroll
+#pragma unroll 2  // unrolled in full, the compiler holds all stores back, and spills
   for (int j = 0; j < kBlocks; ++j) {
     Sums sums;
     add_times(sums, w, shared.in.b, j);
@@ -59,7 +59,7 @@ DEVICE void summarize_own_terms(const SummaryShared& shared, Resets resets, int 
   }
   resets.keep_from_last(u);
   resets.keep_from_last(v);
-#pragma unroll
+#pragma unroll 2
   for (int j = 0; j < kBlocks; ++j) {
     Sums sums;
     add_times(sums, u, shared.in.b, j);
@@ -79,11 +79,22 @@ __global__ void __launch_bounds__(kChunkThreads, 3)
   ptx::commit_copies();
   const Resets resets = chunk.resets<kAnyResets>(wkv);
 
-  Own<float> bonus = prepare_keys(wkv, chunk, shared.in, shared.gate_sums, shared.self);
+  Own<float> bonus{};
+  prepare_keys(wkv, chunk, shared.in, shared.gate_sums,
+               [&](int n, const Site& site, const Vec8& r, const Vec8& k, const Vec8& rate) {
+                 const Keys keys(wkv, site, k, rate);
+                 const float self = site.head_sum(r * keys.key);
+                 bonus.give(keys.bonus(wkv, site, r));
+                 if (channel_group() == 0) {
+                   shared.self[own_token(n)] = self;
+                   layout.key_sums[chunk.token_index(n)] = {keys.to_unit, bonus.second};
+                 }
+                 return keys;
+               });
   ptx::wait_for_copies<0>();
-#pragma unroll 1
+#pragma unroll
   for (int n = 0; n < kOwnTokens; ++n) {
-    const Vec8 v = staged_value(wkv, chunk, shared.in, shared.mixing, n);
+    const Vec8 v = staged_value(wkv, chunk.site(n), shared.in, shared.mixing, n);
     store(own_piece(shared.in.v, n), v);
     chunk.site(n).store(out, v * bonus.take());
   }
@@ -98,8 +109,9 @@ __global__ void __launch_bounds__(kChunkThreads, 3)
   }
   __syncthreads();
 
-  const int band = warp_index() % kBlocks;
-  if (warp_index() < kBlocks) {
+  const int warp = uniform_warp_index();
+  const int band = warp & (kBlocks - 1);
+  if (warp < kBlocks) {
     summarize_state_terms(shared, resets, band, layout.query[chunk.index],
                           layout.transition[chunk.index]);
   } else {
@@ -133,18 +145,18 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
   for (int i = warp_index() / kBlocks; i < kBlocks; i += kChunkWarps / kBlocks) {
     Sums sums = widen(block_of(shared.own_part, band, i));
     add_times(sums, state, shared.query, i);
-    put_block(shared.y, i, band, transpose(sums.rounded()));
+    share_flipped_block(shared.y, i, band, sums.rounded());
   }
   __syncthreads();
 
 #pragma unroll
   for (int n = 0; n < kOwnTokens; ++n) {
     const Site site = chunk.site(n);
-    const int piece = n * kChunkThreads + thread_index();
-    reinterpret_cast<uint4*>(&layout.y[chunk.index])[piece] =
-        reinterpret_cast<const uint4*>(&shared.y)[piece];
-    const Vec8 normed = GroupNorm(site, load(own_piece(shared.y, n))).output(wkv, site);
-    site.store(out, (normed + bonus_term.take().unpack()) * gate.take().unpack());
+    const GroupNorm norm(site, load(own_piece(shared.y, n)));
+    store(own_piece(layout.y[chunk.index], n), norm.z);
+    if (channel_group() == 0)
+      layout.inverse_deviations[chunk.token_index(n)] = norm.inverse_deviation;
+    site.store(out, (norm.output(wkv, site) + bonus_term.take().unpack()) * gate.take().unpack());
   }
 }
 

@@ -16,6 +16,9 @@ constexpr int kOwnTokens = 2;
 DEVICE int channel_group() { return thread_index() % 8; }
 DEVICE int own_token(int n) { return thread_index() / 8 * kOwnTokens + n; }
 DEVICE Bf16* own_piece(Tile& tile, int n) { return row_piece(tile, own_token(n), channel_group()); }
+DEVICE Bf16* own_piece(CellTile& saved, int n) {
+  return own_piece(reinterpret_cast<Tile&>(saved), n);
+}
 
 // The chunk of a block. Heads vary fastest, so that neighbouring blocks read the same rows.
 struct Chunk {
@@ -50,6 +53,9 @@ struct Chunk {
             own_token(n) < tokens};
   }
 
+  // In the layout's arrays that have an entry for each token.
+  DEVICE int64_t token_index(int n) const { return index * kSize + own_token(n); }
+
   // Kernels are compiled apart for data without resets, where all masks then vanish.
   template <bool kAnyResets>
   DEVICE Resets resets(const Args& wkv) const {
@@ -66,7 +72,7 @@ struct Chunk {
 #pragma unroll
     for (int n = 0; n < kOwnTokens; ++n) {
       const Site own = site(n);
-      ptx::copy_async(own_piece(tile, n), activation + (own.real ? own.offset : 0), own.real);
+      ptx::copy_async(own_piece(tile, n), activation + own.offset, own.real);
     }
   }
 };
@@ -97,8 +103,8 @@ struct alignas(16) HeadVectors {
   }
 };
 
-// A value for each of the thread's tokens. Loops over them stay rolled, to keep the kernels within
-// the instruction cache and their registers, so values are taken in turn and not by index.
+// A value for each of the thread's tokens. Most loops over them stay rolled, to keep the kernels
+// within the instruction cache and their registers, so values are taken in turn and not by index.
 template <class T>
 struct Own {
   T first, second;
@@ -119,27 +125,15 @@ DEVICE Own<Packed<Bf16>> fetch_own(const Chunk& chunk, const Bf16* activation) {
   return {chunk.site(0).fetch(activation), chunk.site(1).fetch(activation)};
 }
 
+template <class T>
+DEVICE Own<T> own_entries(const Chunk& chunk, const T* by_token) {
+  struct alignas(2 * sizeof(T)) Both : Own<T> {};
+  return *reinterpret_cast<const Both*>(by_token + chunk.token_index(0));
+}
+
 // A sum for each channel over each warp's tokens.
 struct alignas(16) WarpSums {
-  HeadRow at[kChunkWarps];
-
-  // Stores the sum of `own` over the warp, or adds it to what this thread stored before. Lanes
-  // trade halves, which takes 6 shuffles and not 16.
-  DEVICE void put(const Vec8& own, bool add = false) {
-    const bool upper = (lane_index() & 16) != 0;
-    const bool odd = (lane_index() & 8) != 0;
-    const auto trade = [](bool second, float a, float b, int distance) {
-      return (second ? b : a) + __shfl_xor_sync(kAllLanes, second ? a : b, distance);
-    };
-    float four[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) four[i] = trade(upper, own.at[i], own.at[i + 4], 16);
-    auto& target =
-        reinterpret_cast<float2&>(at[warp_index()][8 * channel_group() + lane_index() / 8 * 2]);
-    const float2 before = add ? target : float2{};
-    target = {before.x + trade(odd, four[0], four[2], 8),
-              before.y + trade(odd, four[1], four[3], 8)};
-  }
+  float at[kChunkWarps][kSize];
 
   DEVICE float total(int channel) const {
     float result = 0;
@@ -147,45 +141,86 @@ struct alignas(16) WarpSums {
     for (int warp = 0; warp < kChunkWarps; ++warp) result += at[warp][channel];
     return result;
   }
-
-  // After `put` and a barrier: the sum of `own` over all threads with earlier tokens, or with later
-  // ones when kLater.
-  template <bool kLater>
-  DEVICE Vec8 beyond(const Vec8& own) const {
-    const bool second_of_pair = ((lane_index() & 8) != 0) != kLater;
-    const bool second_pair = ((lane_index() & 16) != 0) != kLater;
-    Vec8 result = each([&](int i) {
-      const float neighbour = __shfl_xor_sync(kAllLanes, own.at[i], 8);
-      const float other_pair = __shfl_xor_sync(kAllLanes, own.at[i] + neighbour, 16);
-      return (second_of_pair ? neighbour : 0) + (second_pair ? other_pair : 0);
-    });
-    const int end = kLater ? kChunkWarps : warp_index();
-#pragma unroll 1
-    for (int warp = kLater ? warp_index() + 1 : 0; warp < end; ++warp) {
-      result += at[warp].group(channel_group());
-    }
-    return result;
-  }
 };
 
-// Writes the chunk's share of `count` consecutive vectors' gradients.
-DEVICE void write_partial_sums(const Layout& layout, const Chunk& chunk, const WarpSums* sums,
-                               int first, int count) {
-  const int channel = thread_index() % kSize;
-  for (int i = thread_index() / kSize; i < count; i += kChunkThreads / kSize) {
-    layout.partial[(chunk.strip * kWkv7Vectors + first + i) * chunk.width + chunk.head * kSize +
-                   channel] = sums[i].total(channel);
+// The sum of `own` over all threads with earlier tokens, or with later ones when kLater. A barrier
+// goes between the constructor and `result`. On the way up, two lanes split their channels between
+// them and add; on the way down they undo that. It takes 12 shuffles in all.
+template <bool kLater>
+class SumBeyond {
+ public:
+  DEVICE SumBeyond(WarpSums& sums, const Vec8& own) : sums_(sums) {
+    float four[4];
+    float two[2];
+    halve(own.at, four, leading_four_, 8);
+    halve(four, two, leading_two_, 16);
+    pair(warp_index()) = float2{two[0], two[1]};
   }
-}
+
+  DEVICE Vec8 result() const {
+    float two[2] = {};
+#pragma unroll
+    for (int warp = kLater ? 1 : 0; warp < kChunkWarps - (kLater ? 0 : 1); ++warp) {
+      if (kLater ? warp <= warp_index() : warp >= warp_index()) continue;
+      const float2 other = pair(warp);
+      two[0] += other.x;
+      two[1] += other.y;
+    }
+    float four[4];
+    Vec8 all;
+    redouble(two, four, leading_two_, 16);
+    redouble(four, all.at, leading_four_, 8);
+    return all;
+  }
+
+ private:
+  template <int kHalf>
+  static DEVICE void halve(const float (&whole)[2 * kHalf], float (&half)[kHalf],
+                           float (&leading)[kHalf], int distance) {
+    const bool second = (lane_index() & distance) != 0;
+#pragma unroll
+    for (int i = 0; i < kHalf; ++i) {
+      const float kept = second ? whole[kHalf + i] : whole[i];
+      const float got = __shfl_xor_sync(kAllLanes, second ? whole[i] : whole[kHalf + i], distance);
+      half[i] = kept + got;
+      leading[i] = second == kLater ? kept : got;
+    }
+  }
+
+  template <int kHalf>
+  static DEVICE void redouble(const float (&half)[kHalf], float (&whole)[2 * kHalf],
+                              const float (&leading)[kHalf], int distance) {
+    const bool second = (lane_index() & distance) != 0;
+#pragma unroll
+    for (int i = 0; i < kHalf; ++i) {
+      const float of_first = kLater ? half[i] + leading[i] : half[i];
+      const float of_second = kLater ? half[i] : half[i] + leading[i];
+      const float got = __shfl_xor_sync(kAllLanes, second ? of_first : of_second, distance);
+      whole[i] = second ? got : of_first;
+      whole[kHalf + i] = second ? of_second : got;
+    }
+  }
+
+  DEVICE float2& pair(int warp) const {
+    return reinterpret_cast<float2*>(
+        sums_.at[warp])[4 * channel_group() + (lane_index() & 8) / 4 + lane_index() / 16];
+  }
+
+  WarpSums& sums_;
+  // Of two lanes, the values of the one whose tokens count for the other.
+  float leading_four_[4], leading_two_[2];
+};
 
 // The base-2 logarithm of a token's decay is this times its decay gate.
 constexpr float kLog2Decay = -static_cast<float>(kDecayScale) * kLog2E;
 
 // Filler tokens do not decay the state.
 DEVICE Own<Vec8> decay_gates(const Args& wkv, const Chunk& chunk, const Own<Packed<Bf16>>& decay) {
-  const auto gate = [&](int n, const Packed<Bf16>& raw) {
+  const auto gate = [&](int n, Packed<Bf16> raw) {
     const Site site = chunk.site(n);
-    return decay_gate(wkv, site, site.real ? raw.unpack() : -INFINITY);
+    constexpr uint32_t kLowest = 0xff80ff80;  // minus infinity, twice
+    if (!site.real) raw.pairs = {kLowest, kLowest, kLowest, kLowest};
+    return decay_gate(wkv, site, raw.unpack());
   };
   return {gate(0, decay.first), gate(1, decay.second)};
 }
@@ -205,46 +240,57 @@ DEVICE void stage_inputs(const Args& wkv, const Chunk& chunk, ChunkInputs& in,
   chunk.stage(mixing.spare(1), wkv.in.v_first);
 }
 
-DEVICE Vec8 staged_value(const Args& wkv, const Chunk& chunk, ChunkInputs& in, Interactions& mixing,
+DEVICE Vec8 staged_value(const Args& wkv, const Site& site, ChunkInputs& in, Interactions& mixing,
                          int n) {
   const Values<Bf16> values{fetch(own_piece(in.v, n)), fetch(own_piece(mixing.spare(0), n)),
                             fetch(own_piece(mixing.spare(1), n))};
-  return values.mixed(wkv, chunk.site(n));
+  return values.mixed(wkv, site);
 }
 
-// Turns the staged inputs into R', A', B' and K', and returns the bonuses. It holds barriers, and
-// leaves the warps' sums of decay gates in `gate_sums`, and r . k in `self`, if given. The running
-// decay stays above e^-39, well within the range of bf16.
-DEVICE Own<float> prepare_keys(const Args& wkv, const Chunk& chunk, ChunkInputs& in,
-                               WarpSums& gate_sums, float* self = nullptr) {
+// How much of the incoming state has outlasted the decay, token after token. That stays above
+// e^-39, well within the range of bf16.
+struct RunningDecay {
+  Vec8 log2;
+  Vec8 kept;
+
+  DEVICE explicit RunningDecay(const Vec8& earlier_gates)
+      : log2(earlier_gates * kLog2Decay), kept(exp2(log2)) {}
+
+  DEVICE void pass(const Vec8& gate) {
+    log2 += gate * kLog2Decay;
+    kept = exp2(log2);
+  }
+
+  DEVICE Vec8 undone() const {
+    return each([&](int i) { return fast_reciprocal(kept.at[i]); });
+  }
+};
+
+// Turns the staged inputs into R', A', B' and K'. make_keys(n, site, r, k, rate) returns the Keys
+// of the thread's token n. It holds barriers, and leaves the warps' sums of decay gates in
+// `gate_sums`.
+template <class MakeKeys>
+DEVICE void prepare_keys(const Args& wkv, const Chunk& chunk, ChunkInputs& in, WarpSums& gate_sums,
+                         MakeKeys make_keys) {
   ptx::wait_for_copies<1>();
   __syncthreads();
   Own<Vec8> gates = decay_gates(wkv, chunk, {fetch(own_piece(in.a, 0)), fetch(own_piece(in.a, 1))});
-  gate_sums.put(gates.first + gates.second);
+  const SumBeyond<false> earlier_gates(gate_sums, gates.first + gates.second);
   __syncthreads();
 
-  Vec8 running = gate_sums.beyond<false>(gates.first + gates.second);
-  Vec8 kept = exp2(running * kLog2Decay);
-  Own<float> bonus{};
-#pragma unroll 1
+  RunningDecay decay(earlier_gates.result());
+#pragma unroll
   for (int n = 0; n < kOwnTokens; ++n) {
-    const Site site = chunk.site(n);
-    const Keys keys(wkv, site, load(own_piece(in.k, n)), load(own_piece(in.b, n)));
     const Vec8 r = load(own_piece(in.r, n));
-    bonus.give(keys.bonus(wkv, site, r));
-    if (self != nullptr) {
-      const float product = site.head_sum(r * keys.key);
-      if (channel_group() == 0) self[own_token(n)] = product;
-    }
-    store(own_piece(in.a, n), -keys.unit * kept);
-    running += gates.take();
-    kept = exp2(running * kLog2Decay);
-    const Vec8 undone = exp2(running * -kLog2Decay);
-    store(own_piece(in.r, n), r * kept);
+    const Keys keys =
+        make_keys(n, chunk.site(n), r, load(own_piece(in.k, n)), load(own_piece(in.b, n)));
+    store(own_piece(in.a, n), -keys.unit * decay.kept);
+    decay.pass(gates.take());
+    const Vec8 undone = decay.undone();
+    store(own_piece(in.r, n), r * decay.kept);
     store(own_piece(in.b, n), keys.unit * keys.rate * undone);
     store(own_piece(in.k, n), keys.key * undone);
   }
-  return bonus;
 }
 
 }  // namespace rwkvtrain::cuda

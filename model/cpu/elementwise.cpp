@@ -64,6 +64,13 @@ void measure(const Tensor& values, const Tensor& fp8_scale) {
 }  // namespace
 
 template <class T>
+void Ops<T>::operator()(const MeasureFp8& op) const {
+  (*this)(Zero{op.scales});
+  for (int64_t i = 0; i < std::ssize(op.values); ++i)
+    measure<T>(op.values[i], op.scales.row_range(i, 1));
+}
+
+template <class T>
 void Ops<T>::operator()(const ActivationForward& op) const {
   activate<T>(op);
   measure<T>(op.values, op.fp8_scale);
@@ -143,6 +150,7 @@ void Ops<T>::operator()(const Copy& op) const {
   }
 }
 
+RWKVTRAIN_INSTANTIATE(MeasureFp8);
 RWKVTRAIN_INSTANTIATE(ActivationForward);
 RWKVTRAIN_INSTANTIATE(ActivationBackward);
 RWKVTRAIN_INSTANTIATE(SumOfSquares);

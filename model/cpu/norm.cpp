@@ -152,6 +152,7 @@ void Ops<T>::operator()(const NormForward& op) const {
       }
     }
   });
+  if (op.fp8_scales) (*this)(MeasureFp8{op.outs, op.fp8_scales});
 }
 
 template <class T>

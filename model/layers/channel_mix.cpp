@@ -20,7 +20,7 @@ class ChannelMix final : public Branch {
   std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const override {
     const Saved saved{norm_.forward(pass, x), pass.push_factor(key_.outputs(pass))};
     const Factor& hidden = saved.hidden;
-    pass.run(Matmul{{key_.forward(pass, saved.mixed.outs[0], hidden.stored)}});
+    pass.run(Matmul{{key_.forward(pass, saved.mixed.factor(0), hidden.stored)}});
     pass.run(ActivationForward{Activation::SquaredRelu, hidden.stored, hidden.fp8_scale});
     if (out) pass.run(Matmul{{value_.forward(pass, hidden, out, x)}});
     return saved;
@@ -41,7 +41,7 @@ class ChannelMix final : public Branch {
     value_.backward(pass, saved.hidden, d_x, d_hidden.stored);
     pass.run(ActivationBackward{Activation::SquaredRelu, saved.hidden.stored, d_hidden.stored,
                                 d_hidden.fp8_scale});
-    key_.backward(pass, saved.mixed.outs[0], d_hidden, d_mixed);
+    key_.backward(pass, saved.mixed.factor(0), d_hidden, d_mixed);
     norm_.backward(pass, saved.mixed, {d_mixed}, d_x);
   }
 

@@ -12,7 +12,7 @@ struct Scoring {
   Tensor scale;    // in training, one wide value: 1 / the targets that count in the whole step
   Tensor logits;   // optional: receives a copy of all the logits
   // The most logits that exist at once, in bytes.
-  int64_t chunk_bytes = int64_t{512} << 20;
+  int64_t chunk_bytes = int64_t{1} << 30;
 };
 
 // logits = head(ln_out(x)), and the loss. It takes a chunk of rows at a time and overwrites their

@@ -29,8 +29,9 @@ class Linear {
 
   Product weight_gradient(const Pass& pass, const Factor& x, const Factor& d_out) const {
     const Tensor gradient = pass.weights[id_].gradient;
-    if (outputs_first(pass)) return product(pass, gradient, transposed(d_out), x, gradient);
-    return product(pass, gradient, transposed(x), d_out, gradient);
+    const Tensor so_far = pass.starts_gradients && is_large(pass) ? Tensor() : gradient;
+    if (outputs_first(pass)) return product(pass, gradient, transposed(d_out), x, so_far);
+    return product(pass, gradient, transposed(x), d_out, so_far);
   }
 
   // Both gradients, for a matrix with nothing to run beside it.
@@ -44,12 +45,17 @@ class Linear {
     return pass.weights.table()[id_].group == Group::Matrix;
   }
 
-  Factor matrix(const Pass& pass) const { return {pass.weights[id_].value, outputs_first(pass)}; }
+  bool is_large(const Pass& pass) const { return pass.weights.table()[id_].is_block_matrix(); }
+
+  Factor matrix(const Pass& pass) const {
+    return with_scale({pass.weights[id_].value, outputs_first(pass)},
+                      is_large(pass) ? pass.weight_scales : Tensor(), static_cast<int64_t>(id_));
+  }
 
   Product product(const Pass& pass, const Tensor& out, const Factor& a, const Factor& b,
                   const Tensor& addend) const {
     Product result{out, a, b, addend};
-    result.allows_fp8 = pass.fp8 && pass.weights.table()[id_].is_block_matrix();
+    result.allows_fp8 = pass.fp8 && is_large(pass);
     return result;
   }
 

@@ -48,6 +48,7 @@ NormForward ShiftedNorm::bind(const Pass& pass, const Tensor& x) const {
 
 NormForward ShiftedNorm::forward(const Pass& pass, const Tensor& x) const {
   NormForward op = bind(pass, x);
+  op.fp8_scales = pass.push_scales(std::ssize(op.outs));
   pass.run(op);
   return op;
 }

@@ -21,7 +21,12 @@ struct Pass {
   // Set by the model: the first RWKV layer's values, which every later one mixes in.
   Tensor v_first;
   Tensor d_v_first;
-  bool fp8 = false;  // only ever in training
+  bool fp8 = false;      // only ever in training
+  Tensor weight_scales;  // in fp8: a row for each parameter
+
+  // The blocks' large matrices take their gradients in place of what is there, and the model clears
+  // the others. A pass must therefore use each of those matrices once.
+  bool starts_gradients = false;
 
   Backend& backend() const { return weights.backend(); }
   void run(const Op& op) const { backend().run(op); }
@@ -29,12 +34,13 @@ struct Pass {
   // An activation, with a row for each token.
   Tensor push(int64_t cols) const { return stack.push(backend().dtype(), sequences.rows(), cols); }
 
-  // An activation whose producer finds its fp8 scale, where one is needed.
-  Factor push_factor(int64_t cols) const {
-    Factor factor(push(cols));
-    if (fp8) factor.fp8_scale = stack.push(DType::F32, 1, 1);
-    return factor;
+  // Room for fp8 scales, where they are needed.
+  Tensor push_scales(int64_t count) const {
+    return fp8 ? stack.push(DType::F32, count, kFp8ScaleStride) : Tensor();
   }
+
+  // An activation whose fp8 scale is found only once.
+  Factor push_factor(int64_t cols) const { return with_scale(push(cols), push_scales(1)); }
 };
 
 }  // namespace rwkvtrain

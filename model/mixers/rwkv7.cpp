@@ -110,14 +110,15 @@ class TimeMix final : public Branch {
   }
 
   std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const override {
-    Saved saved{.mixed = norm_.forward(pass, x), .wkv_out = pass.stack.push_like(x)};
+    Saved saved{.mixed = norm_.forward(pass, x), .wkv_out = pass.push_factor(x.cols)};
     for (const auto& each : low_rank_) saved.hidden.push_back(pass.push(each.down.outputs(pass)));
-    Wkv7Forward wkv = bind_wkv(pass, saved.wkv_out);
+    Wkv7Forward wkv = bind_wkv(pass, saved.wkv_out.stored);
     saved.wkv = wkv.wkv;
     const Stack::Scope scope(pass.stack);
     push_transient(pass, wkv.wkv.in);
-    project(pass, saved.mixed.outs, saved.hidden, wkv.wkv.in);
+    project(pass, saved.mixed, saved.hidden, wkv.wkv.in);
     pass.run(wkv);
+    if (pass.fp8) pass.run(MeasureFp8{{wkv.out}, saved.wkv_out.fp8_scale});
     if (out) pass.run(Matmul{{output_.forward(pass, saved.wkv_out, out, x)}});
     return saved;
   }
@@ -174,7 +175,7 @@ class TimeMix final : public Branch {
     NormForward mixed;
     std::vector<Tensor> hidden;  // of each low-rank projection
     Wkv7 wkv;
-    Tensor wkv_out;
+    Factor wkv_out;
   };
 
   static Linear square(const Declaration& att, const std::string& name, Initializer start) {
@@ -213,16 +214,17 @@ class TimeMix final : public Branch {
     }
   }
 
-  void project(const Pass& pass, const std::vector<Tensor>& inputs,
-               const std::vector<Tensor>& hidden, const Wkv7Projections& projections) const {
+  void project(const Pass& pass, const NormForward& mixed, const std::vector<Tensor>& hidden,
+               const Wkv7Projections& projections) const {
     Matmul from_inputs;
     Matmul from_hidden;
     for (const auto& [input, output, matrix] : full_) {
-      from_inputs.products.push_back(matrix.forward(pass, inputs[input], projections.*output));
+      from_inputs.products.push_back(
+          matrix.forward(pass, mixed.factor(input), projections.*output));
     }
     for (const auto& [input, output, activation, down, up] : low_rank_) {
       const Tensor& inner = hidden[from_hidden.products.size()];
-      from_inputs.products.push_back(down.forward(pass, inputs[input], inner));
+      from_inputs.products.push_back(down.forward(pass, mixed.outs[input], inner));
       from_hidden.products.push_back(up.forward(pass, inner, projections.*output));
     }
     pass.run(from_inputs);
@@ -242,7 +244,8 @@ class TimeMix final : public Branch {
     Matmul from_hidden;
     for (const auto& [input, output, matrix] : full_) {
       d_inputs[input] = pass.stack.push_like(inputs[input]);
-      from_outputs.products.push_back(matrix.weight_gradient(pass, inputs[input], d.*output));
+      from_outputs.products.push_back(
+          matrix.weight_gradient(pass, saved.mixed.factor(input), d.*output));
       from_outputs.products.push_back(matrix.input_gradient(pass, d.*output, d_inputs[input]));
     }
     for (const auto& [input, output, activation, down, up] : low_rank_) {

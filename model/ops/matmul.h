@@ -2,17 +2,15 @@
 
 #include <vector>
 
-#include "model/ops/common.h"
+#include "model/ops/fp8.h"
 
 namespace rwkvtrain {
-
-constexpr float kLargestFp8 = 448;  // in the E4M3 format
 
 // A factor of a matrix product, as stored or transposed.
 struct Factor {
   Tensor stored;
   bool transposed = false;
-  Tensor fp8_scale;  // optional, F32: its largest magnitude / kLargestFp8, where that is known
+  Tensor fp8_scale;  // optional, where it is known: see fp8.h
 
   Factor(const Tensor& tensor, bool transpose = false)  // NOLINT(google-explicit-constructor)
       : stored(tensor), transposed(transpose) {}
@@ -20,6 +18,12 @@ struct Factor {
   int64_t rows() const { return transposed ? stored.cols : stored.rows; }
   int64_t cols() const { return transposed ? stored.rows : stored.cols; }
 };
+
+// `scales` is optional.
+inline Factor with_scale(Factor factor, const Tensor& scales, int64_t index = 0) {
+  factor.fp8_scale = scales.row_range(index, 1);
+  return factor;
+}
 
 inline Factor transposed(Factor factor) {
   factor.transposed = !factor.transposed;

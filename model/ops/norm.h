@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "model/ops/common.h"
+#include "model/ops/matmul.h"
 
 namespace rwkvtrain {
 
@@ -25,7 +25,10 @@ struct Norm {
 struct NormForward {
   Norm norm;
   std::vector<Tensor> outs;
-  Tensor shift_out;  // optional: n at the last position
+  Tensor shift_out;   // optional: n at the last position
+  Tensor fp8_scales;  // optional: those of the outputs
+
+  Factor factor(int index) const { return with_scale(outs[index], fp8_scales, index); }
 };
 
 struct NormBackward {

@@ -31,6 +31,8 @@ OpDescription description(const MatVec& op) {
   return result;
 }
 
+OpDescription description(const MeasureFp8& op) { return {"fp8 scales", {{"scales", op.scales}}}; }
+
 OpDescription description(const EmbeddingForward& op) {
   return {"embedding forward", {{"out", op.out}}};
 }

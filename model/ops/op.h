@@ -21,7 +21,7 @@ namespace rwkvtrain {
 
 // An operation is a value. Planning, timing and checking a step then need no code of their own for
 // each operation.
-using Op = std::variant<Matmul, MatVec,                           //
+using Op = std::variant<Matmul, MatVec, MeasureFp8,               //
                         EmbeddingForward, EmbeddingBackward,      //
                         NormForward, NormBackward,                //
                         ActivationForward, ActivationBackward,    //

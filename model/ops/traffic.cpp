@@ -26,6 +26,7 @@ Tensors with(Tensors tensors, const Tensors& more) {
 }
 
 // Beyond the outputs, which `describe` lists.
+Tensors moved(const MeasureFp8& op) { return op.values; }
 Tensors moved(const EmbeddingForward& op) { return {op.out}; }
 Tensors moved(const NormForward& op) { return {op.norm.x}; }
 Tensors moved(const NormBackward& op) {

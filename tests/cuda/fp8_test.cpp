@@ -75,6 +75,43 @@ TEST_P(Fp8, RoundsToFourBitsWithTheProducersScale) {
   }
 }
 
+TEST_P(Fp8, MeasuresMoreTensorsThanOneLaunchTakes) {
+  expect_agreement({1e-6, 1e-6}, [](Operands& make) -> std::vector<Op> {
+    MeasureFp8 op{{Tensor(), make.activation(3, 8, 0, 0)}};
+    for (int64_t i = 1; i < 15; ++i)
+      op.values.push_back(make.activation(13 * i, 136, -static_cast<double>(i), 4));
+    op.scales =
+        make.of(DType::F32, std::ssize(op.values), kFp8ScaleStride, [](int64_t) { return 99; });
+    return {op};
+  });
+}
+
+TEST_P(Fp8, TheNormFindsTheScaleOfEachOutput) {
+  Operands make(*backend_);
+  constexpr int64_t kRows = 70;
+  for (const int64_t width : {72, 520, 2056}) {
+    NormForward op{.norm = {.sequences = make.sequences(2, kRows / 2),
+                            .x = make.activation(kRows, width),
+                            .weight = make.vector(width, 0.5, 4),
+                            .bias = make.vector(width, -0.5, 0.5),
+                            .statistics = make.wide_output(kRows, 2)},
+                   .fp8_scales = make.wide_output(kMaxMixes, kFp8ScaleStride)};
+    for (int i = 0; i < kMaxMixes; ++i) {
+      op.norm.mixes.push_back(make.vector(width, 0, i + 1));
+      op.outs.push_back(make.output(kRows, width));
+    }
+    backend_->run(op);
+    for (int i = 0; i < kMaxMixes; ++i) {
+      const Values out = read_tensor(*backend_, op.outs[i]);
+      const auto [lowest, highest] = std::minmax_element(out.begin(), out.end());
+      const double scale = read_tensor(*backend_, op.factor(i).fp8_scale).front();
+      // It is found before the rounding to bf16.
+      EXPECT_NEAR(scale * kLargestFp8 / std::max(-*lowest, *highest), 1, 0x1p-8)
+          << width << " " << i;
+    }
+  }
+}
+
 TEST_P(Fp8, KeepsAWholeModelNearDoubleAndRecomputesTheSameBits) {
   const LanguageModel model({3, 128, 64, 83, 368, {12, 17, 8, 27}});
   const Example example = Example::random(model, 2, 41, 1);

@@ -117,10 +117,13 @@ TEST_P(Operations, NormAndTokenShift) {
       const NormCase c{time < 1000 ? 3 : 1, time, 72, mixes, time % 2 == 1, time > 20 ? 6 : 0};
       expect_agreement(kOneRounding, [&](Operands& make) { return norm_ops(make, c); });
     }
-    SCOPED_TRACE(concat(mixes, " mixes, wide"));
-    expect_agreement(kOneRounding, [&](Operands& make) {
-      return norm_ops(make, {2, 9, 2056, mixes, true, 4});
-    });
+    // Several warps, the most that one block takes, and two slices.
+    for (const int64_t width : {520, 2048, 2056}) {
+      SCOPED_TRACE(concat(mixes, " mixes, width ", width));
+      expect_agreement(kOneRounding, [&](Operands& make) {
+        return norm_ops(make, {2, 19, width, mixes, true, 4});
+      });
+    }
   }
 }
 

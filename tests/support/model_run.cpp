@@ -137,13 +137,13 @@ PassOutcome run_model(const LanguageModel& model, const Weights& weights, const 
   const Buffer region = backend.allocate(DType::U8, model.spec().layers, generous);
   poison(backend, region);
   Stack stack(region);
-  const Pass pass{weights, stack, {example.sequences, example.time, resets}, carried};
+  Pass pass{weights, stack, {example.sequences, example.time, resets}, carried};
   const Scoring scoring{targets, losses, scale, logits, options.chunk_bytes};
   PassOutcome outcome;
   if (options.purpose == Purpose::Evaluation) {
     model.evaluate(pass, tokens, scoring);
   } else {
-    if (!options.keep_gradients) backend.run(Zero{weights.gradients()});
+    pass.starts_gradients = !options.keep_gradients;
     model.train(pass, tokens, scoring, options.recompute);
     outcome.d_state_in = read_state(backend, table, *carried.d_in);
     for (const Parameter& parameter : model.parameters()) {

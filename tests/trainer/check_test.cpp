@@ -24,7 +24,8 @@ using Fault = std::function<void(Backend&, const Op&)>;
 // interceptors of its own.
 class FaultyBackend final : public Backend {
  public:
-  explicit FaultyBackend(Fault fault) : Backend(cpu::describe_device(DType::F32)) {
+  explicit FaultyBackend(Fault fault, DeviceInfo info = cpu::describe_device(DType::F32))
+      : Backend(std::move(info)) {
     inner_->intercept([this, fault = std::move(fault)](const Op& op, const auto& execute) {
       execute();
       fault(*inner_, op);
@@ -86,6 +87,16 @@ testing::AssertionResult blames(const Result& result, const std::vector<std::str
     }
   }
   return testing::AssertionSuccess();
+}
+
+TEST(Check, NamesTheOperationThoughOnlyOneSideFindsFp8Scales) {
+  DeviceInfo fp8 = cpu::describe_device(DType::F32);
+  fp8.fp8 = true;
+  FaultyBackend tested(
+      after<Wkv7Backward>([](Backend& backend, const auto& op) { scale(backend, op.d.k, 3); }),
+      fp8);
+  EXPECT_TRUE(blames(check_parity(tested, *cpu::make_backend(DType::F64), kProblem),
+                     {"wkv7 backward", "d_k"}));
 }
 
 TEST(Check, PassesACorrectBackendAndCoversEveryTensor) {

@@ -47,8 +47,10 @@ class Steps : public testing::TestWithParam<DeviceRequest> {
     Learner learner(*backend_, model, shape);
     randomize(learner.weights(), 1);
     const double first = learner.runner().compute_gradients(batch).mean();
+    const Values once = read_tensor(*backend_, learner.weights().gradients());
     EXPECT_EQ(learner.runner().compute_gradients(batch).mean(), first);
-    return {first, read_tensor(*backend_, learner.weights().gradients())};
+    EXPECT_TRUE(read_tensor(*backend_, learner.weights().gradients()) == once);
+    return {first, once};
   }
 
   std::unique_ptr<Backend> backend_;

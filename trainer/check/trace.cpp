@@ -59,12 +59,16 @@ struct Output {
 std::string trace(Trial& tested, Trial& reference, const Scenario& scenario) {
   const std::vector<Op> ours = tested.operations(scenario);
   const std::vector<Op> theirs = reference.operations(scenario);
-  require(ours.size() == theirs.size(), "the two sides of a check run different operations");
+  // Only a side in fp8 has these.
+  const auto finds_scales = [](const Op& op) { return std::holds_alternative<MeasureFp8>(op); };
+  require(std::ssize(ours) - std::count_if(ours.begin(), ours.end(), finds_scales) ==
+              std::ssize(theirs),
+          "the two sides of a check run different operations");
   const double limit = limits_for(tested.backend().info(), tested.problem().spec.layers).operation;
   const auto explain = [&](const Output& output) {
     const OpDescription op = describe(theirs[output.op]);
-    return concat(op.name, " (operation ", output.op + 1, " of ", ours.size(), "), in its output '",
-                  op.outputs[output.index].name, "'",
+    return concat(op.name, " (operation ", output.op + 1, " of ", theirs.size(),
+                  "), in its output '", op.outputs[output.index].name, "'",
                   place_of(reference.weights(), theirs, output.op, output.index), ": ",
                   std::isnan(output.error) ? "a value is NaN or infinite"
                                            : concat("error ", scientific(output.error, 2),
@@ -73,10 +77,12 @@ std::string trace(Trial& tested, Trial& reference, const Scenario& scenario) {
   };
 
   Output worst;
-  for (size_t op = 0; op < ours.size(); ++op) {
-    tested.backend().run(ours[op]);
+  auto own = ours.begin();
+  for (size_t op = 0; op < theirs.size(); ++op, ++own) {
+    for (; finds_scales(*own); ++own) tested.backend().run(*own);
+    tested.backend().run(*own);
     reference.backend().run(theirs[op]);
-    const std::vector<NamedTensor> actual = describe(ours[op]).outputs;
+    const std::vector<NamedTensor> actual = describe(*own).outputs;
     const std::vector<NamedTensor> expected = describe(theirs[op]).outputs;
     for (size_t i = 0; i < actual.size(); ++i) {
       const std::vector<double> values = read_tensor(tested.backend(), actual[i].tensor);

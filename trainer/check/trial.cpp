@@ -118,6 +118,7 @@ void Trial::fill() {
 
 void Trial::run_pass(const Weights& weights, Stack& stack, const Scenario& scenario) const {
   Pass pass{weights, stack, {problem_.sequences, problem_.context}};
+  pass.starts_gradients = true;
   if (scenario.carried) pass.state = {&in_, &out_, &d_out_, &d_in_};
   if (scenario.carried && problem_.packed) pass.sequences.resets = resets_;
   const int64_t row_bytes = round_up(logits_.cols, 8) * size_of(logits_.dtype);
@@ -126,13 +127,11 @@ void Trial::run_pass(const Weights& weights, Stack& stack, const Scenario& scena
 }
 
 void Trial::run(const Scenario& scenario) {
-  backend().run(Zero{weights_.gradients()});
   Stack stack(activations_);
   run_pass(weights_, stack, scenario);
 }
 
 std::vector<Op> Trial::operations(const Scenario& scenario) {
-  backend().run(Zero{weights_.gradients()});
   std::vector<Op> operations;
   backend().intercept([&](const Op& op, const auto& /*execute*/) { operations.push_back(op); });
   Stack stack(activations_);
