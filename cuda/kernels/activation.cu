@@ -15,11 +15,20 @@ DEVICE Vec8 slope(Activation function, const Vec8& y) {
   return function == Activation::Sigmoid ? y * (1 - y) : 1 - y * y;
 }
 
+// The product before this kernel left the end of the array in the cache, and the one after it
+// begins at the start.
+template <class Body>
+DEVICE void for_each_vector_backward(int64_t size, Body body) {
+  const int64_t last = (size - 1) / 8 * 8;
+  for_each_vector(
+      size, [&](int64_t first, int64_t /*left*/) { body(last - first, size - last + first); });
+}
+
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     activation_forward_kernel(Activation function, T* values, int64_t size, float* fp8_scale) {
   Fp8Scale scale;
-  for_each_vector(size, [&](int64_t first, int64_t left) {
+  for_each_vector_backward(size, [&](int64_t first, int64_t left) {
     const Vec8 y = activate(function, load_up_to(values + first, left, 0));
     store_up_to(values + first, left, y);
     scale.see(y);
@@ -32,7 +41,7 @@ __global__ void __launch_bounds__(kThreads)
     activation_backward_kernel(Activation function, const T* outputs, T* gradient, int64_t size,
                                float* fp8_scale) {
   Fp8Scale scale;
-  for_each_vector(size, [&](int64_t first, int64_t left) {
+  for_each_vector_backward(size, [&](int64_t first, int64_t left) {
     const Vec8 y = load_up_to(outputs + first, left, 0);
     const Vec8 d_x = load_up_to(gradient + first, left, 0) * slope(function, y);
     store_up_to(gradient + first, left, d_x);

@@ -72,6 +72,9 @@ struct Strip {
         inputs[i] = fetch(part.x + in_part(t));
         if (other != nullptr) others[i] = fetch(other + in_output(t));
         flags[i] = resets(t);
+        if (t + kAhead >= stop) continue;
+        prefetch(part.x + in_part(t + kAhead));
+        if (other != nullptr) prefetch(other + in_output(t + kAhead));
       }
 #pragma unroll
       for (int i = 0; i < kAhead; ++i) {

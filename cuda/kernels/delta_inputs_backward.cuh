@@ -15,7 +15,7 @@ struct KeyGradients {
 };
 
 // `Source` has keys(rule, row, head, channel, query_scale, key_scale) and values(offset), which is
-// the gradient of write * v.
+// the gradient of write * v. Its expect(rule, row, head, channel) may prefetch what those read.
 template <class T, class Source, bool kByChannel>
 __global__ void __launch_bounds__(kStripThreads)
     delta_inputs_backward_kernel(DeltaArgs<T> rule, Source source, DeltaPointers<T> d,
@@ -30,6 +30,16 @@ __global__ void __launch_bounds__(kStripThreads)
   Vec8 d_rate = 0;
 
   for (int row = strip.first_row; row < strip.end_row; ++row) {
+    // All that is read further down, so that the row waits for memory only once.
+    source.expect(rule, row, first_head, channel);
+    if (channel < rule.values) {
+      prefetch(rule.in.qkv + rule.value_at(row, first_head) + channel);
+      if (kByChannel) prefetch(rule.in.write + rule.by_value(row, first_head) + channel);
+    }
+    const int64_t gates = rule.gate_at(row, first_head) + (kByChannel ? channel : 0);
+    prefetch(rule.in.decay + gates);
+    prefetch(rule.in.erase + gates);
+
     const Vec8 q = strip.load(rule.in.qkv + rule.query_at(row, first_head));
     const Vec8 k = strip.load(rule.in.qkv + rule.key_at(row, first_head));
     const float q_to_unit = to_unit(strip.head_sum(q * q));

@@ -62,6 +62,9 @@ struct RecurrenceGradients {
             at(d.w) * at(x.w) + d_log_erase};
   }
 
+  template <class T>
+  DEVICE void expect(const DeltaArgs<T>&, int, int, int) const {}
+
   DEVICE Vec8 values(int64_t offset) const { return load(d.v + offset); }
 };
 

@@ -64,12 +64,18 @@ __global__ void __launch_bounds__(kThreads)
     pending = 0;
   };
 
-  for (int first = 0; first < rows; first += 32) {
-    const int row = first + lane_index();
-    const bool owned = row < rows && (tokens[row] & (gridDim.x - 1)) == blockIdx.x;
-    for (unsigned found = __ballot_sync(kAllLanes, owned); found != 0; found &= found - 1) {
-      if (lane_index() == pending) pending_row = first + __ffs(found) - 1;
-      if (++pending == kPending) drain();
+  for (int start = 0; start < rows; start += 32 * kPending) {
+    unsigned owned = 0;  // a bit for each of this lane's rows
+#pragma unroll
+    for (int i = 0; i < kPending; ++i) {
+      const int row = start + 32 * i + lane_index();
+      if (row < rows && (tokens[row] & (gridDim.x - 1)) == blockIdx.x) owned |= 1U << i;
+    }
+    for (int first = start; __ballot_sync(kAllLanes, owned != 0) != 0; first += 32, owned >>= 1) {
+      for (unsigned found = __ballot_sync(kAllLanes, owned & 1); found != 0; found &= found - 1) {
+        if (lane_index() == pending) pending_row = first + __ffs(found) - 1;
+        if (++pending == kPending) drain();
+      }
     }
   }
   drain();

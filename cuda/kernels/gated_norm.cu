@@ -33,6 +33,10 @@ __global__ void __launch_bounds__(kStripThreads)
   Vec8 d_bias = 0;
   for (int row = strip.first_row; row < strip.end_row; ++row) {
     const int64_t offset = norm.offset(row, strip.head);
+    const int64_t next = norm.offset(min(row + 1, strip.end_row - 1), strip.head);
+    strip.prefetch(norm.y + next);
+    strip.prefetch(norm.gate + next);
+    strip.prefetch(d_outs + next);
     const Vec8 y = strip.load(norm.y + offset);
     const Vec8 input = strip.load(norm.gate + offset) + bias;
     const Vec8 d_out = strip.load(d_outs + offset);

@@ -33,7 +33,12 @@ struct HeadStrip {
   DEVICE bool leads() const { return real && within == 0; }
   DEVICE float head_sum(const Vec8& values) const { return sum_lanes(sum(values), lanes); }
 
-  // Both are given the head's first channel.
+  // These are given the head's first channel.
+  template <class T>
+  DEVICE void prefetch(const T* start) const {
+    if (real) cuda::prefetch(start + within);
+  }
+
   template <class T>
   DEVICE Vec8 load(const T* start) const {
     return real ? cuda::load(start + within) : Vec8(0);

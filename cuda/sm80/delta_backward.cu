@@ -266,6 +266,13 @@ __global__ void __launch_bounds__(32 * kParts * kBlocks)
   copy_rows(shared.q, chunk.queries(rule), rule.keys);
   copy_rows(shared.k, chunk.keys(rule), rule.keys);
   ptx::commit_copies();
+  if (kByChannel) {  // for Gates, below
+    for_each_piece(rule.keys, [&](int t, int group) {
+      if (t >= chunk.count) return;
+      prefetch(chunk.gates(rule, rule.in.decay).row(t) + 8 * group);
+      prefetch(chunk.gates(rule, rule.in.erase).row(t) + 8 * group);
+    });
+  }
   ptx::wait_for_copies<1>();
   __syncthreads();
   pair_gradients<kByChannel>(rule, shared);
@@ -363,6 +370,17 @@ struct ChunkGradients {
       d.log_decay.at[0] = totals[1];
     }
     return d;
+  }
+
+  DEVICE void expect(const DeltaArgs<Bf16>& rule, int row, int head, int channel) const {
+    const int64_t at = rule.by_key(row, head) + channel;
+    prefetch(layout.d_query + at);
+    prefetch(layout.d_key + at);
+    if (channel < rule.values) prefetch(layout.z + rule.by_value(row, head) + channel);
+    if (!rule.by_channel)
+      return prefetch(layout.d_head_gates + 2 * (int64_t{row} * rule.heads + head));
+    prefetch(layout.d_log_erase + at);
+    prefetch(layout.d_log_decay + at);
   }
 
   DEVICE Vec8 values(int64_t offset) const { return load(as_bf16(layout.z) + offset); }
