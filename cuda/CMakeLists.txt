@@ -31,7 +31,8 @@ if(bf16_architectures)
   file(GLOB sm80_kernels CONFIGURE_DEPENDS sm80/*.cu)
   add_library(rwkvtrain_sm80 OBJECT ${sm80_kernels})
   set_target_properties(rwkvtrain_sm80 PROPERTIES CUDA_ARCHITECTURES "${bf16_architectures}")
-  target_sources(rwkvtrain_cuda PRIVATE $<TARGET_OBJECTS:rwkvtrain_sm80> runtime/blas_bf16.cpp)
+  target_sources(rwkvtrain_cuda PRIVATE $<TARGET_OBJECTS:rwkvtrain_sm80> runtime/blas_bf16.cpp
+                 runtime/blas_tuning.cpp)
   target_link_libraries(rwkvtrain_cuda PRIVATE CUDA::cublasLt)
 endif()
 

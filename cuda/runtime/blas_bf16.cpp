@@ -6,22 +6,16 @@
 
 #include "cuda/runtime/blas.h"
 #include "cuda/runtime/blas_common.h"
+#include "cuda/runtime/blas_tuning.h"
+#include "cuda/runtime/event.h"
 
 namespace rwkvtrain::cuda {
 namespace {
-
-Owned<cudaEvent_t> make_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-  return {event, cudaEventDestroy};
-}
 
 uint32_t alignment(const Tensor& tensor) {
   const auto bits = reinterpret_cast<uintptr_t>(tensor.data) | 256U;
   return static_cast<uint32_t>(bits & -bits);
 }
-
-bool is_fp8(const Product& product) { return product.a.stored.dtype == DType::U8; }
 
 cudaDataType type_of(const Tensor& tensor) {
   if (tensor.dtype == DType::U8) return CUDA_R_8F_E4M3;
@@ -45,8 +39,8 @@ Owned<cublasLtMatrixLayout_t> make_layout(const Tensor& tensor, int64_t batch) {
   return owned;
 }
 
-// How one shape of product is run. The algorithm is the library's first suggestion: choosing by
-// timing would change the bits from run to run.
+// How one shape of product is run. The algorithm follows from the shape: choosing by timing would
+// change the bits from run to run.
 struct Plan {
   Owned<cublasLtMatmulDesc_t> description;
   Owned<cublasLtMatrixLayout_t> a, b, out;
@@ -82,13 +76,21 @@ struct Plan {
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, output_alignment(product));
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, output_alignment(product));
 
-    cublasLtMatmulHeuristicResult_t suggestion{};
+    cublasLtMatmulHeuristicResult_t result{};
     int found = 0;
     check(cublasLtMatmulAlgoGetHeuristic(handle, made, b.get(), a.get(), out.get(), out.get(),
-                                         wishes, 1, &suggestion, &found),
+                                         wishes, 1, &result, &found),
           "choosing an algorithm");
     if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED, "choosing an algorithm");
-    algorithm = suggestion.algo;
+    algorithm = result.algo;
+
+    const std::optional<cublasLtMatmulAlgo_t> tuned = tuned_algorithm(product, algorithm);
+    if (tuned &&
+        cublasLtMatmulAlgoCheck(handle, made, b.get(), a.get(), out.get(), out.get(), &*tuned,
+                                &result) == CUBLAS_STATUS_SUCCESS &&
+        result.workspaceSize <= kBlasWorkspaceBytes) {
+      algorithm = *tuned;
+    }
   }
 
   template <class Value>

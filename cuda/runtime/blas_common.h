@@ -20,6 +20,8 @@ inline cublasOperation_t operation(const Factor& factor) {
   return factor.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
+inline bool is_fp8(const Product& product) { return product.a.stored.dtype == DType::U8; }
+
 // A workspace of our own makes cuBLAS's results repeatable, and lets the memory plan count it.
 inline std::shared_ptr<void> allocate_blas_workspace() {
   std::shared_ptr<void> memory = try_allocate(kBlasWorkspaceBytes);

@@ -4,7 +4,7 @@
 
 #include "cuda/backend.h"
 #include "cuda/runtime/backend_stream.h"
-#include "cuda/runtime/handles.h"
+#include "cuda/runtime/event.h"
 #include "cuda/runtime/nccl_library.h"
 #include "model/core/bytes.h"
 #include "model/core/errors.h"
@@ -31,14 +31,8 @@ Owned<cudaStream_t> make_urgent_stream() {
   return {stream, cudaStreamDestroy};
 }
 
-Owned<cudaEvent_t> new_event(unsigned flags) {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, flags), "creating an event");
-  return {event, cudaEventDestroy};
-}
-
 Owned<cudaEvent_t> timestamp(cudaStream_t stream) {
-  Owned<cudaEvent_t> event = new_event(cudaEventDefault);
+  Owned<cudaEvent_t> event = make_event(cudaEventDefault);
   check(cudaEventRecord(event.get(), stream), "timing a transfer");
   return event;
 }
@@ -139,7 +133,7 @@ class NcclCollectives final : public Collectives {
 
   cudaStream_t compute_;
   Owned<cudaStream_t> stream_ = make_urgent_stream();
-  Owned<cudaEvent_t> event_ = new_event(cudaEventDisableTiming);
+  Owned<cudaEvent_t> event_ = make_event();
   std::mutex mutex_;  // a communicator is for one thread at a time
   ncclComm_t communicator_ = nullptr;
   Owned<cudaEvent_t> origin_;  // set while a timeline is recorded
