@@ -1,0 +1,34 @@
+# The 0.1B shape with Muon, tuned to learn the most in ten seconds on an H200. It was tuned on 5
+# million World tokens of manuals (docs/performance.md); a longer run wants a lower learning rate and
+# less weight decay. docs/config.md explains every key.
+#
+#   rwkvtrain speedrun data.train=PREFIX data.validation=PREFIX
+
+model:
+  layers: 12
+  width: 768
+  head_size: 64
+  vocab_size: 65536  # the World tokenizer's
+
+data:
+  # train: corpus/train  # a binidx prefix or an llm.c shard, or a list or a glob of them
+  # validation: corpus/validation
+  context: 512
+
+train:
+  steps: 420
+  batch: 16
+
+optimizer:
+  name: muon
+  lr: 2e-3
+  lr_final: 1.5e-4
+  warmup_steps: 50
+  muon_lr_factor: 1.5
+  muon_momentum: 0.9
+  beta1: 0.8
+  beta2: 0.95
+  weight_decay: 0.6
+
+validation: {every: null, windows: 256}  # these two come only after the last step
+checkpoint: {every: null}
