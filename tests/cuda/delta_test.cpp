@@ -1,7 +1,5 @@
 // The operations of Gated DeltaNet and GDN-2.
 
-#include <cmath>
-
 #include "model/core/text.h"
 #include "tests/cuda/operands.h"
 
@@ -118,6 +116,14 @@ TEST_P(DeltaOperation, WithGroupedHeadsAndUnequalSizes) {
                                  {1, 2, 8, 40}}) {
     SCOPED_TRACE(concat("keys of ", heads.key_size, ", values of ", heads.value_size));
     expect_case({.time = heads.key_size + heads.value_size == 256 ? 67 : 19, .heads = heads});
+  }
+}
+
+// Each size has kernels of its own.
+TEST_P(DeltaOperation, WithLargeHeadsOverSeveralChunksAndDocuments) {
+  for (const DeltaHeads heads : {DeltaHeads{2, 2, 64, 64}, {2, 2, 64, 128}, {2, 2, 128, 64}}) {
+    SCOPED_TRACE(concat("keys of ", heads.key_size, ", values of ", heads.value_size));
+    expect_case({.time = 130, .heads = heads, .reset_every = heads.key_size == 64 ? 100 : 30});
   }
 }
 

@@ -112,17 +112,17 @@ TEST_P(Fp8, TheNormFindsTheScaleOfEachOutput) {
   }
 }
 
-TEST_P(Fp8, KeepsAWholeModelNearDoubleAndRecomputesTheSameBits) {
-  const LanguageModel model({3, 128, 64, 83, 368, {12, 17, 8, 27}});
+void expect_near_double(Backend& subject, Backend& oracle, const ModelSpec& spec) {
+  const LanguageModel model(spec);
   const Example example = Example::random(model, 2, 41, 1);
   const auto run = [&](Backend& backend, bool recompute) {
     Weights weights(backend, model.parameters(), Purpose::Training);
     randomize(weights, 9);
     return run_model(model, weights, example, {.recompute = recompute});
   };
-  const PassOutcome actual = run(*backend_, false);
-  const PassOutcome expected = run(*oracle_, false);
-  EXPECT_TRUE(run(*backend_, true).gradients == actual.gradients);
+  const PassOutcome actual = run(subject, false);
+  const PassOutcome expected = run(oracle, false);
+  EXPECT_TRUE(run(subject, true).gradients == actual.gradients);
   EXPECT_GT(relative_error(actual.logits, expected.logits), 0.02);  // or fp8 was not used
   EXPECT_LT(relative_error(actual.logits, expected.logits), 0.12);
   Values errors;
@@ -131,6 +131,16 @@ TEST_P(Fp8, KeepsAWholeModelNearDoubleAndRecomputesTheSameBits) {
   }
   std::sort(errors.begin(), errors.end());
   EXPECT_LT(errors[errors.size() / 2], 0.2);
+}
+
+TEST_P(Fp8, KeepsAWholeModelNearDoubleAndRecomputesTheSameBits) {
+  expect_near_double(*backend_, *oracle_, {3, 128, 64, 83, 368, {12, 17, 8, 27}});
+}
+
+TEST_P(Fp8, DoesSoWithTheOtherMixers) {
+  ModelSpec spec{3, 128, 32, 83, 368};
+  spec.mixers = {"gated_deltanet", "gdn2", "attention"};
+  expect_near_double(*backend_, *oracle_, resolve_mixers(spec));
 }
 
 // The last bf16 subject has the newest kernels.

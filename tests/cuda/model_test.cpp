@@ -2,8 +2,8 @@
 
 #include "model/initialize.h"
 #include "tests/cuda/backends.h"
-#include "tests/support/attention_specs.h"
 #include "tests/support/model_run.h"
+#include "tests/support/specs.h"
 
 namespace rwkvtrain::test {
 namespace {

@@ -127,6 +127,12 @@ TEST_P(Operations, NormAndTokenShift) {
   }
 }
 
+TEST_P(Operations, NormWithMoreRowsThanItsShortestStripsHold) {
+  expect_agreement(kOneRounding, [&](Operands& make) {
+    return norm_ops(make, {3, 11000, 8, 1, true, 40});
+  });
+}
+
 TEST_P(Operations, MatVecWithAllThatItFuses) {
   // The last width is too much for the norm to be fused.
   for (const int64_t width : {8, 72, 2312, 8200}) {

@@ -98,7 +98,7 @@ TEST(DocumentsOrder, CutsLongOnesPadsShortOnesAndLeavesOutThoseWithNoTarget) {
   const Corpus corpus = counting_corpus({1, 2, 0, 1, 4, 5, 1});
   const auto sampler = make_sampler(corpus, {Order::Documents, 3, 1});
   ASSERT_EQ(sampler->samples_per_epoch(), 3);
-  EXPECT_EQ(sampler->cut_documents(), 1);
+  EXPECT_TRUE(sampler->describe().starts_with("documents order: 1 of 3 "));
   std::set<std::pair<Ids, Ids>> rows;
   for (int64_t sample = 0; sample < 3; ++sample) {
     const Batch batch = read_batch(corpus, *sampler, sample, 1);

@@ -3,7 +3,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
-#include <memory>
 #include <utility>
 #include <vector>
 

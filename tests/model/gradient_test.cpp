@@ -8,8 +8,8 @@
 #include "model/core/random.h"
 #include "model/cpu/backend.h"
 #include "model/initialize.h"
-#include "tests/support/attention_specs.h"
 #include "tests/support/model_run.h"
+#include "tests/support/specs.h"
 
 namespace rwkvtrain::test {
 namespace {

@@ -54,17 +54,6 @@ ModelSpec awkward_spec(int64_t layers, int64_t heads, int64_t head_size) {
   return {layers, width, head_size, 83, 3 * width - 5, {12, 17, 8, 27}};
 }
 
-ModelSpec hybrid_spec(int64_t head_size) {
-  ModelSpec spec = awkward_spec(4, 1, 2 * head_size);
-  spec.mixers = {"gated_deltanet", "rwkv7", "gdn2", "rwkv7"};
-  spec.mixer_sizes = {{"model.gated_deltanet.key_size", head_size},
-                      {"model.gated_deltanet.value_size", 2 * head_size},
-                      {"model.gated_deltanet.value_heads", 4},
-                      {"model.gdn2.value_size", head_size},
-                      {"model.gdn2.value_heads", 2}};
-  return resolve_mixers(spec);
-}
-
 Example Example::random(const LanguageModel& model, int64_t sequences, int64_t time,
                         uint64_t seed) {
   Random random(seed);

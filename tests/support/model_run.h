@@ -17,9 +17,6 @@ double relative_error(const Values& actual, const Values& expected);
 // Four different ranks, an FFN that is not four widths, and an odd vocabulary.
 ModelSpec awkward_spec(int64_t layers, int64_t heads, int64_t head_size);
 
-// Gated DeltaNet, RWKV-7, GDN-2 and RWKV-7, with grouped heads and unequal keys and values.
-ModelSpec hybrid_spec(int64_t head_size);
-
 // What one pass is given, on the host. States are by their names in the StateTable.
 struct Example {
   int64_t sequences = 0;

@@ -4,7 +4,7 @@
 
 #include "model/cpu/backend.h"
 #include "model/initialize.h"
-#include "tests/support/attention_specs.h"
+#include "tests/support/specs.h"
 #include "tests/trainer/needs_gpu.h"
 
 namespace rwkvtrain::test {

@@ -15,6 +15,8 @@ TEST_F(BuiltInPresets, AreTheFilesOfConfigs) {
     const std::string name = file.path().stem().string();
     EXPECT_TRUE(mentions(listing, {name + " "}));
     EXPECT_EQ(command({"presets", name}).out, read_text(file.path()));
+    if (name == "finetune") continue;  // it needs a model
+    EXPECT_TRUE(succeeded(command({"plan", name, "--card", "h200", "--gpus", "8"}))) << name;
   }
   EXPECT_TRUE(failed(command({"presets", "large"}), 2, {"large", "small"}));
 }

@@ -11,6 +11,7 @@
 #include "tests/support/file_formats.h"
 #include "tests/support/model_run.h"
 #include "tests/support/paths.h"
+#include "tests/support/specs.h"
 #include "tests/trainer/needs_gpu.h"
 #include "trainer/device.h"
 #include "trainer/memory_plan.h"
@@ -136,18 +137,23 @@ TEST_P(Steps, ForgetACarriedStateThatIsNotFinite) {
 }
 
 TEST_P(Steps, TakeExactlyTheMemoryThatWasPlanned) {
-  const LanguageModel model(awkward_spec(2, 2, 64));
-  const MemoryPlan plan =
-      plan_memory(backend_->info(), model,
-                  {.batch = 5, .context = 70, .micro_batch = 3, .extras = {true, 5, true}});
-  Learner learner(*backend_, model, plan.shape);
-  randomize(learner.weights(), 1);
-  Batch batch = random_batch(5, 70, model.spec().vocab_size);
-  batch.resets.resize(batch.inputs.size());
-  EXPECT_FALSE(learner.step(batch, {}, 1e-4).skipped);
-  learner.runner().evaluate(batch);
-  learner.decoder().feed(batch.inputs);
-  EXPECT_EQ(backend_->peak_bytes(), plan.total());
+  for (const ModelSpec& spec : {awkward_spec(2, 2, 64), hybrid_spec(32), attention_hybrid(2, 2, 64),
+                                awkward_gpt2(1, 2, 64, 350)}) {
+    const LanguageModel model(spec);
+    SCOPED_TRACE(describe(spec));
+    backend_ = open_backend(GetParam());
+    const Extras extras{true, spec.uses("attention") ? 0 : 5, true};
+    const MemoryPlan plan = plan_memory(
+        backend_->info(), model, {.batch = 5, .context = 70, .micro_batch = 3, .extras = extras});
+    Learner learner(*backend_, model, plan.shape);
+    randomize(learner.weights(), 1);
+    Batch batch = random_batch(5, 70, model.spec().vocab_size);
+    batch.resets.resize(batch.inputs.size());
+    EXPECT_FALSE(learner.step(batch, {}, 1e-4).skipped);
+    learner.runner().evaluate(batch);
+    learner.decoder().feed(batch.inputs);
+    EXPECT_EQ(backend_->peak_bytes(), plan.total());
+  }
 }
 
 TEST_P(Steps, TakeMoreThanTwoToThe31Logits) {
@@ -161,14 +167,7 @@ TEST_P(Steps, TakeMoreThanTwoToThe31Logits) {
   EXPECT_LT(relative_error(whole, split), bf16() ? 0.025 : 1e-4);
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, Steps,
-                         testing::Values(DeviceRequest{"cpu", "fp32"},
-                                         DeviceRequest{"cuda", "fp32"},
-                                         DeviceRequest{"cuda", "bf16"}),
-                         [](const auto& each) {
-                           return (each.param.device == "cuda" ? "Gpu_" : "Cpu_") +
-                                  each.param.precision;
-                         });
+INSTANTIATE_FOR_DEVICES(Steps);
 
 class Planning : public testing::Test {
  protected:
@@ -193,6 +192,13 @@ TEST_F(Planning, RecomputesWhenOneSequenceDoesNotFit) {
   const MemoryPlan chosen = plan("rtx4090", medium_, {2, 32768});
   EXPECT_TRUE(chosen.shape.recompute);
   EXPECT_TRUE(fits(chosen, describe_device({}, "rtx4090")));
+}
+
+TEST_F(Planning, GivesAttentionNoMoreMemoryForALongerContext) {
+  const ModelSpec spec = attention_hybrid(1, 16, 64);
+  const MemoryPlan many = plan("h200", spec, {64, 512, 64, false});
+  const MemoryPlan one = plan("h200", spec, {1, 32768, 1, false});
+  EXPECT_LE(one.total(), many.total());
 }
 
 TEST_F(Planning, KeepsTheStatedMemoryLimits) {

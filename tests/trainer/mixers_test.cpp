@@ -73,6 +73,9 @@ TEST_F(Mixers, ALoneModelFileStatesItsSizes) {
   EXPECT_TRUE(succeeded(train(load), {"value_heads 3", "value_size 24"}));
   EXPECT_TRUE(failed(train(load + Words{"run.dir=other", "model.gdn2.value_size=32"}), 2,
                      {"model.gdn2.value_size is 32 in the config but 24"}));
+  const Outcome other = train(load + Words{"run.dir=other", "model.mixers=[attention]"});
+  EXPECT_TRUE(failed(other, 2, {"model.mixers is"}));
+  EXPECT_FALSE(mentions(other.err, {"kv_heads"}));  // which only follows from that
 
   const auto refused = [&](const Metadata& changes, std::initializer_list<std::string> parts) {
     TensorFile file = read_safetensors(at("lone"));

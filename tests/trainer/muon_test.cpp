@@ -118,14 +118,7 @@ TEST_P(MuonSteps, AgreeWithDoubleAndLeaveTheRestToAdamW) {
   EXPECT_EQ(momenta.size(), 6U);
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, MuonSteps,
-                         testing::Values(DeviceRequest{"cpu", "fp32"},
-                                         DeviceRequest{"cuda", "fp32"},
-                                         DeviceRequest{"cuda", "bf16"}),
-                         [](const auto& each) {
-                           return (each.param.device == "cuda" ? "Gpu_" : "Cpu_") +
-                                  each.param.precision;
-                         });
+INSTANTIATE_FOR_DEVICES(MuonSteps);
 
 }  // namespace
 }  // namespace rwkvtrain::test

@@ -21,3 +21,13 @@ inline std::string gpu_problem(const std::string& precision) {
 #define SKIP_WITHOUT_GPU(precision)                                                          \
   if (const std::string problem = rwkvtrain::test::gpu_problem(precision); !problem.empty()) \
   GTEST_SKIP() << problem
+
+// For a suite whose parameter is a DeviceRequest.
+#define INSTANTIATE_FOR_DEVICES(suite)                                                 \
+  INSTANTIATE_TEST_SUITE_P(                                                            \
+      Devices, suite,                                                                  \
+      testing::Values(DeviceRequest{"cpu", "fp32"}, DeviceRequest{"cuda", "fp32"},     \
+                      DeviceRequest{"cuda", "bf16"}),                                  \
+      [](const auto& each) {                                                           \
+        return (each.param.device == "cuda" ? "Gpu_" : "Cpu_") + each.param.precision; \
+      })

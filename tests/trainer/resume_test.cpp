@@ -1,7 +1,5 @@
 // What a resume allows and refuses, and which checkpoints there are to resume from.
 
-#include <algorithm>
-
 #include "model/io/safetensors.h"
 #include "tests/data/vocabulary.h"
 #include "tests/trainer/tiny_run.h"
