@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/layout.h"
+#include "cuda/recurrence_layout.h"
 
 // As layout.h, for the operations of Gated DeltaNet and GDN-2.
 

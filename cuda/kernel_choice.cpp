@@ -3,7 +3,8 @@
 #include "cuda/attention_layout.h"
 #include "cuda/delta_layout.h"
 #include "cuda/fp8_plan.h"
-#include "cuda/layout.h"
+#include "cuda/norm_layout.h"
+#include "cuda/recurrence_layout.h"
 #include "model/core/text.h"
 
 namespace rwkvtrain::cuda {

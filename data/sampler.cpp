@@ -155,7 +155,6 @@ class DocumentSampler final : public Sampler {
     return {document.start, std::min(document.count, context() + 1)};
   }
   int64_t samples_per_epoch() const override { return usable_; }
-  int64_t cut_documents() const override { return cut_; }
   std::string describe() const override {
     const int64_t skipped = std::ssize(usable_before_skipped_);
     return concat("documents order: ", with_commas(cut_), " of ", with_commas(usable_),

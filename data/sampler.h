@@ -44,9 +44,7 @@ class Sampler {
 
   // The cubic order's; absent in other orders, and when the data is too short to have one.
   virtual std::optional<int64_t> prime() const { return std::nullopt; }
-  // The documents order's: how many are longer than context + 1 tokens.
-  virtual int64_t cut_documents() const { return 0; }
-  // One line for the log, which includes those two.
+  // One line for the log.
   virtual std::string describe() const = 0;
 
  private:

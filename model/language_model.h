@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <vector>
 
 #include "model/layers/block.h"
@@ -32,8 +31,9 @@ class LanguageModel {
   // layer's decoding path.
   void predict(Pass pass, const Tensor& tokens, const Tensor& logits) const;
 
-  // The losses, with their gradient added to the weights' gradients. With `recompute`, only each
-  // block's input is kept, and its forward runs again when the backward pass reaches it.
+  // The losses, with their gradient added to the weights' gradients, or in their place where the
+  // pass starts them. With `recompute`, only each block's input is kept, and its forward runs again
+  // when the backward pass reaches it.
   void train(Pass pass, const Tensor& tokens, const Scoring& scoring, bool recompute,
              const StageDone& stage_done = {}) const;
 

@@ -6,7 +6,8 @@ namespace rwkvtrain::cuda {
 
 // Follows the largest magnitude that a thread has seen.
 struct Fp8Scale {
-  // Few enough that their atomics cost nothing, and enough to fill any card.
+  // For a kernel whose grid is free: few enough that their atomics cost nothing, and enough to fill
+  // any card.
   static constexpr unsigned kMostBlocks = 4096;
 
   float largest = 0;

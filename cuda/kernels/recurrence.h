@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/kernels/kernels.h"
-#include "cuda/layout.h"
+#include "cuda/recurrence_layout.h"
 
 // The token-by-token recurrence, in fp32, from the layout's `x` to its `y` and back:
 //   S = S (diag(w) + a b^T) + v k^T;  y = S r

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/kernels/common.cuh"
-#include "cuda/layout.h"
+#include "cuda/recurrence_layout.h"
 
 // What Wkv7 computes for each token before and after the recurrence, forward and backward. The
 // portable and the tensor-core kernels share it.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/kernels/kernels.h"
-#include "cuda/layout.h"
+#include "cuda/recurrence_layout.h"
 
 // The only serial part of the chunked recurrence: one 64 x 64 product a chunk.
 

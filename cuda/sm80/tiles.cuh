@@ -3,7 +3,7 @@
 #include <type_traits>
 
 #include "cuda/kernels/common.cuh"
-#include "cuda/layout.h"
+#include "cuda/recurrence_layout.h"
 #include "cuda/sm80/ptx.cuh"
 
 // Matrices of 64 x 64, as 4 x 4 blocks that a warp holds in registers and multiplies.

@@ -1,8 +1,8 @@
 #include "model/mixers/registry.h"
-#include "model/mixers/attention.h"
 
 #include "model/core/errors.h"
 #include "model/core/files.h"
+#include "model/mixers/attention.h"
 #include "model/mixers/gated_deltanet.h"
 #include "model/mixers/gdn2.h"
 #include "model/mixers/rwkv7.h"

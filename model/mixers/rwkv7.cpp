@@ -1,6 +1,5 @@
 #include "model/mixers/rwkv7.h"
 
-#include <algorithm>
 #include <cmath>
 #include <optional>
 

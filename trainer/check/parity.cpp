@@ -1,6 +1,5 @@
 #include "trainer/check/parity.h"
 
-#include <algorithm>
 #include <limits>
 #include <optional>
 

@@ -157,8 +157,13 @@ ModelSpec model_spec(const Config& config, const ModelSpec& loaded) {
   Config in_file = config;
   set_shape(in_config, with_shape_keys(loaded, config.model));
   set_shape(in_file, loaded);
+  // Other sizes may follow from those that were given, and would only confuse.
+  Config without_shape = config;
+  without_shape.model = {.load = config.model.load};
+  const std::vector<Difference> given = differences(without_shape, config);
   std::string conflicts;
   for (const Difference& difference : differences(in_file, in_config)) {
+    if (std::ranges::find(given, difference.key, &Difference::key) == given.end()) continue;
     conflicts += concat(conflicts.empty() ? "" : "; ", difference.key->name, " is ",
                         difference.after, " in the config but ", difference.before);
     conflicts += " in the model";

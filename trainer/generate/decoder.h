@@ -3,7 +3,6 @@
 #include <array>
 #include <functional>
 #include <span>
-#include <vector>
 
 #include "model/language_model.h"
 

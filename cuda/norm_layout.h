@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/layout.h"
+
+// As layout.h, for LayerNorm and the token shift.
+
+namespace rwkvtrain::cuda {
+
+// The norm kernels give a thread eight channels, and a block a slice of the width.
+struct NormSlices {
+  static constexpr int kMostWarps = 8;  // which leaves a thread 255 registers
+
+  int64_t count;
+  int64_t warps;  // in each
+
+  explicit NormSlices(int64_t width)
+      : count(ceil_div(width, 256 * kMostWarps)), warps(ceil_div(width, 256 * count)) {}
+
+  unsigned threads() const { return static_cast<unsigned>(32 * warps); }
+};
+
+struct NormBackwardLayout {
+  // Each warp writes partial sums, so there are only as many as keep a large card's memory busy.
+  static constexpr int64_t kWarps = 2048;
+  static constexpr int64_t kShortestStrip = 16;
+
+  NormSlices slices;
+  int strip_rows;  // consecutive rows that one block walks
+  int64_t strips;
+  float* partial;  // [strips, weight and bias and mixes, width]
+  void* d_normed;  // the gradient between the norm and its mixes, where a row has several slices
+  int64_t bytes;
+
+  NormBackwardLayout(const Norm& norm, void* workspace) : slices(norm.x.cols) {
+    const auto mixes = static_cast<int64_t>(norm.mixes.size());
+    const int64_t most_strips = std::min(ceil_div(norm.x.rows, kShortestStrip),
+                                         ceil_div(kWarps, slices.count * slices.warps));
+    strip_rows = static_cast<int>(ceil_div(norm.x.rows, most_strips));
+    strips = ceil_div(norm.x.rows, strip_rows);
+    Carver carver(workspace);
+    partial = carver.take<float>(most_strips * (2 + mixes) * norm.x.cols);
+    d_normed = carver.take<char>(mixes > 0 && slices.count > 1 ? norm.x.bytes() : 0);
+    bytes = carver.bytes();
+  }
+};
+
+}  // namespace rwkvtrain::cuda

@@ -1,0 +1,135 @@
+#pragma once
+
+#include "cuda/layout.h"
+
+// As layout.h, for RWKV-7's recurrence, whose portable form the delta rule shares.
+
+namespace rwkvtrain::cuda {
+
+// The order of Wkv7's vectors in arrays of values and of partial sums.
+enum Wkv7Vector { kW0, kA0, kV0, kKK, kKA, kRK, kNormWeight, kNormBias, kWkv7Vectors };
+
+struct RecurrenceShape {
+  int64_t sequences, time, heads, keys, values;
+};
+
+// The token-by-token recurrence, all in fp32.
+struct RecurrenceLayout {
+  static constexpr int kSegment = 16;  // tokens between saved states
+  static constexpr int kMaxBackwardBlocks = 256;
+
+  // The recurrence's inputs, or their gradients: [rows, heads, keys], but v is by values.
+  struct Vectors {
+    float *r, *w, *k, *v, *a, *b;
+  };
+
+  RecurrenceShape shape;
+  // Saved.
+  float* y;
+  float* checkpoints;  // [sequences, heads, segments, value, key]
+  int64_t saved_bytes;
+  // Workspace.
+  Vectors x;
+  int64_t forward_bytes;
+  Vectors d;
+  float* d_y;
+  float* history;  // for each block, a segment's states and their gradients
+  int64_t backward_bytes;
+
+  int64_t backward_blocks;
+
+  RecurrenceLayout(const RecurrenceShape& sizes, void* saved, void* workspace) : shape(sizes) {
+    const int64_t heads = shape.sequences * shape.heads;
+    const int64_t state = shape.keys * shape.values;
+    backward_blocks = heads < kMaxBackwardBlocks ? heads : kMaxBackwardBlocks;
+
+    Carver kept(saved);
+    y = kept.take<float>(heads * shape.time * shape.values);
+    checkpoints = kept.take<float>(heads * ceil_div(shape.time, kSegment) * state);
+    saved_bytes = kept.bytes();
+
+    Carver scratch(workspace);
+    const auto keys = [&] { return scratch.take<float>(heads * shape.time * shape.keys); };
+    const auto values = [&] { return scratch.take<float>(heads * shape.time * shape.values); };
+    x = {keys(), keys(), keys(), values(), keys(), keys()};
+    forward_bytes = scratch.bytes();
+    d = {keys(), keys(), keys(), values(), keys(), keys()};
+    d_y = values();
+    history = scratch.take<float>(backward_blocks * (2 * kSegment + 1) * state);
+    backward_bytes = scratch.bytes();
+  }
+};
+
+struct PortableWkv7Layout : RecurrenceLayout {
+  static constexpr int kStripRows = 32;  // rows in one partial sum
+
+  int64_t strips;
+  float* partial;  // [strips, kWkv7Vectors, width]
+
+  PortableWkv7Layout(const Wkv7Shape& wkv, void* saved, void* workspace)
+      : RecurrenceLayout({wkv.sequences, wkv.time, wkv.heads, wkv.head_size, wkv.head_size}, saved,
+                         workspace),
+        strips(ceil_div(wkv.sequences * wkv.time, kStripRows)) {
+    Carver scratch(workspace);
+    scratch.take<char>(backward_bytes);
+    partial = scratch.take<float>(strips * kWkv7Vectors * wkv.heads * wkv.head_size);
+    backward_bytes = scratch.bytes();
+  }
+};
+
+// The tensor-core recurrence; docs/recurrence.md names the matrices. Arrays have an entry for each
+// [sequence, head, chunk].
+struct ChunkedWkv7Layout {
+  static constexpr int kSize = 64;  // of a head, and of a chunk
+
+  struct alignas(16) Tile {
+    uint16_t bits[kSize * kSize];
+  };
+
+  struct alignas(16) Decay {
+    float factor[kSize];  // over the whole chunk
+    float carry[4];       // the first is 1, or 0 when the chunk holds a reset
+  };
+
+  // A token's sums over the head, which the backward pass would otherwise make again.
+  struct alignas(8) KeySums {
+    float to_unit, bonus;
+  };
+
+  // Saved.
+  Tile* state;       // Q, until the scan replaces it with the chunk's incoming state
+  Tile* transition;  // P
+  Tile* query;       // the transpose of R~
+  Tile* y;  // the transpose of Y0, until the output kernel replaces it with the standardized y
+  Decay* decay;
+  KeySums* key_sums;  // these two for each token
+  float* inverse_deviations;
+  int64_t saved_bytes;
+  // Workspace, for the backward pass.
+  Tile* d_state;   // E, until the scan replaces it with D
+  float* partial;  // [sequences * chunks, kWkv7Vectors, width]
+  int64_t backward_bytes;
+
+  int64_t chunks;  // in a sequence
+
+  ChunkedWkv7Layout(const Wkv7Shape& shape, void* saved, void* workspace)
+      : chunks(ceil_div(shape.time, kSize)) {
+    const int64_t count = shape.sequences * shape.heads * chunks;
+    Carver kept(saved);
+    state = kept.take<Tile>(count);
+    transition = kept.take<Tile>(count);
+    query = kept.take<Tile>(count);
+    y = kept.take<Tile>(count);
+    decay = kept.take<Decay>(count);
+    key_sums = kept.take<KeySums>(count * kSize);
+    inverse_deviations = kept.take<float>(count * kSize);
+    saved_bytes = kept.bytes();
+
+    Carver scratch(workspace);
+    d_state = scratch.take<Tile>(count);
+    partial = scratch.take<float>(count * kWkv7Vectors * kSize);
+    backward_bytes = scratch.bytes();
+  }
+};
+
+}  // namespace rwkvtrain::cuda
