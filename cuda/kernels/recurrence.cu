@@ -37,6 +37,51 @@ struct HeadView {
   }
 };
 
+// The inputs of a few tokens in shared memory, with zeros after a head's last channel. Without it,
+// each token would wait for global memory several times over.
+template <int kMaxSize>
+struct Staged {
+  static constexpr int kTokens = 1024 / kMaxSize;  // what Kepler's 48 KB leave room for
+  static_assert(kSegment % kTokens == 0);
+
+  struct Token {
+    float r[kMaxSize], w[kMaxSize], k[kMaxSize], a[kMaxSize], b[kMaxSize], v[kMaxSize],
+        d_y[kMaxSize];
+  } tokens[kTokens];
+
+  DEVICE const Token& operator[](int t) const { return tokens[t % kTokens]; }
+
+  // The whole block loads the tokens around t. `d_y` is optional.
+  DEVICE void load(const HeadView& head, int t, const float* d_y) {
+    const RecurrenceLayout::Vectors& x = head.args.layout.x;
+    const int first = t / kTokens * kTokens;
+    const int items = min(kTokens, head.args.time - first) * kMaxSize;
+    __syncthreads();
+    for (int item = thread_index(); item < items; item += head.args.values * kRowLanes) {
+      const int i = item / kMaxSize;
+      const int c = item % kMaxSize;
+      const auto by_key = [&](const float* all) {
+        return c < head.args.size ? all[head.offset(first + i) + c] : 0;
+      };
+      const auto by_value = [&](const float* all) {
+        return all != nullptr && c < head.args.values ? all[head.by_value(first + i) + c] : 0;
+      };
+      const float r = by_key(x.r), w = by_key(x.w), k = by_key(x.k), a = by_key(x.a),
+                  b = by_key(x.b);
+      const float v = by_value(x.v), gradient = by_value(d_y);
+      Token& token = tokens[i];
+      token.r[c] = r;
+      token.w[c] = w;
+      token.k[c] = k;
+      token.a[c] = a;
+      token.b[c] = b;
+      token.v[c] = v;
+      token.d_y[c] = gradient;
+    }
+    __syncthreads();
+  }
+};
+
 // A thread's share of one row of a state: every eighth column.
 template <int kMaxSize>
 struct StateRow {
@@ -46,17 +91,18 @@ struct StateRow {
   static DEVICE int row() { return thread_index() / kRowLanes; }
   static DEVICE bool leads() { return thread_index() % kRowLanes == 0; }
 
-  // body(value, column)
+  // body(value, column). Those past the head's last column are zero.
   template <class Body>
   DEVICE void for_each(Body body) {
 #pragma unroll
     for (int i = 0; i < kMaxSize / kRowLanes; ++i) {
-      if (i * kRowLanes < size) body(at[i], i * kRowLanes + thread_index() % kRowLanes);
+      body(at[i], i * kRowLanes + thread_index() % kRowLanes);
     }
   }
 
   DEVICE StateRow(int head_size, const float* state) : at{}, size(head_size) {
-    if (state != nullptr) for_each([&](float& s, int j) { s = state[row() * size + j]; });
+    if (state != nullptr)
+      for_each([&](float& s, int j) { s = j < size ? state[row() * size + j] : 0; });
   }
 
   DEVICE void clear() {
@@ -64,7 +110,9 @@ struct StateRow {
   }
 
   DEVICE void write(float* state) {
-    for_each([&](float& s, int j) { state[row() * size + j] = s; });
+    for_each([&](float& s, int j) {
+      if (j < size) state[row() * size + j] = s;
+    });
   }
 
   DEVICE float dot(const float* vector) {
@@ -74,14 +122,10 @@ struct StateRow {
   }
 
   // Takes in one token, and returns this row of S a.
-  DEVICE float advance(const HeadView& head, int t) {
-    const RecurrenceLayout::Vectors& x = head.args.layout.x;
-    const int64_t offset = head.offset(t);
-    const float value = x.v[head.by_value(t) + row()];
-    const float recalled = dot(x.a + offset);
-    for_each([&](float& s, int j) {
-      s = s * x.w[offset + j] + recalled * x.b[offset + j] + value * x.k[offset + j];
-    });
+  DEVICE float advance(const typename Staged<kMaxSize>::Token& x) {
+    const float value = x.v[row()];
+    const float recalled = dot(x.a);
+    for_each([&](float& s, int j) { s = s * x.w[j] + recalled * x.b[j] + value * x.k[j]; });
     return recalled;
   }
 };
@@ -89,14 +133,16 @@ struct StateRow {
 template <int kMaxSize>
 __global__ void __launch_bounds__(kMaxSize* kRowLanes)
     recurrence_forward_kernel(Args args, const float* state_in, float* state_out) {
+  __shared__ Staged<kMaxSize> staged;
   const HeadView head{args, blockIdx.x};
   const int64_t state_offset = head.index * head.area();
   StateRow<kMaxSize> state(args.size, state_in != nullptr ? state_in + state_offset : nullptr);
   for (int t = 0; t < args.time; ++t) {
+    if (t % Staged<kMaxSize>::kTokens == 0) staged.load(head, t, nullptr);
     if (head.resets(t)) state.clear();
     if (t % kSegment == 0) state.write(head.checkpoint(t));
-    state.advance(head, t);
-    const float y = state.dot(args.layout.x.r + head.offset(t));
+    state.advance(staged[t]);
+    const float y = state.dot(staged[t].r);
     if (state.leads()) args.layout.y[head.by_value(t) + state.row()] = y;
   }
   if (state_out != nullptr) state.write(state_out + state_offset);
@@ -145,11 +191,11 @@ DEVICE void sum_columns(const HeadView& head, const History<kMaxSize>& history, 
 }
 
 template <int kMaxSize>
-__global__ void __launch_bounds__(kMaxSize* kRowLanes)
+__global__ void __launch_bounds__(kMaxSize* kRowLanes, kMaxHeadSize / kMaxSize)
     recurrence_backward_kernel(Args args, const float* d_state_out, float* d_state_in) {
   __shared__ float recalled[kSegment][kMaxSize];
   __shared__ float d_recalled[kSegment][kMaxSize];
-  const RecurrenceLayout::Vectors& x = args.layout.x;
+  __shared__ Staged<kMaxSize> staged;
   const int area = args.values * args.size;
   float* const states = args.layout.history + int64_t{blockIdx.x} * (2 * kSegment + 1) * area;
   const History<kMaxSize> history{states, states + (kSegment + 1) * area, recalled, d_recalled};
@@ -164,21 +210,23 @@ __global__ void __launch_bounds__(kMaxSize* kRowLanes)
       StateRow<kMaxSize> state(args.size, head.checkpoint(start));
       state.write(history.states);
       for (int i = 0; i < count; ++i) {
+        if (i % Staged<kMaxSize>::kTokens == 0) staged.load(head, start + i, args.layout.d_y);
         if (head.resets(start + i)) state.clear();
-        const float found = state.advance(head, start + i);
+        const float found = state.advance(staged[i]);
         if (state.leads()) recalled[i][row] = found;
         state.write(history.states + (i + 1) * area);
       }
 
       for (int i = count - 1; i >= 0; --i) {
-        const int64_t offset = head.offset(start + i);
-        const float d_y = args.layout.d_y[head.by_value(start + i) + row];
-        d_state.for_each([&](float& s, int j) { s += d_y * x.r[offset + j]; });
-        const float d_found = d_state.dot(x.b + offset);
-        const float d_value = d_state.dot(x.k + offset);
+        if (i + 1 < count && (i + 1) % Staged<kMaxSize>::kTokens == 0)
+          staged.load(head, start + i, args.layout.d_y);
+        const auto& x = staged[i];
+        const float d_y = x.d_y[row];
+        d_state.for_each([&](float& s, int j) { s += d_y * x.r[j]; });
+        const float d_found = d_state.dot(x.b);
+        const float d_value = d_state.dot(x.k);
         d_state.write(history.d_states + i * area);
-        d_state.for_each(
-            [&](float& s, int j) { s = s * x.w[offset + j] + d_found * x.a[offset + j]; });
+        d_state.for_each([&](float& s, int j) { s = s * x.w[j] + d_found * x.a[j]; });
         if (head.resets(start + i)) d_state.clear();
         if (!d_state.leads()) continue;
         d_recalled[i][row] = d_found;
