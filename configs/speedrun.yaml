@@ -1,6 +1,6 @@
-# The 0.1B shape with Muon, tuned to learn the most in ten seconds on an H200. It was tuned on 5
-# million World tokens of manuals (docs/performance.md); a longer run wants a lower learning rate and
-# less weight decay. docs/config.md explains every key.
+# The 0.1B shape with Muon, tuned to learn the most in ten seconds on an H200. It was tuned on the
+# data of the learning curve in docs/performance.md; a longer run probably wants a lower learning rate
+# and less weight decay. docs/config.md explains every key.
 #
 #   rwkvtrain speedrun data.train=PREFIX data.validation=PREFIX
 
