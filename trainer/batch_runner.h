@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <tuple>
 
 #include "data/batch.h"
 #include "model/language_model.h"
@@ -71,7 +72,10 @@ class BatchRunner {
     int64_t sequences = 0;
     bool is_first = false;  // of a training step
 
-    auto operator<=>(const PassKind&) const = default;
+    bool operator<(const PassKind& other) const {
+      return std::tie(purpose, sequences, is_first) <
+             std::tie(other.purpose, other.sequences, other.is_first);
+    }
   };
 
   void run_pass(const Weights& weights, Stack& stack, const PassKind& kind,

@@ -1,5 +1,7 @@
 // What needs no other program. tests/consumers runs the exports in those that they are for.
 
+#include <cmath>
+
 #include "model/core/files.h"
 #include "model/io/model_file.h"
 #include "model/io/safetensors.h"

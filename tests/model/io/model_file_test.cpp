@@ -1,5 +1,7 @@
 #include "model/io/model_file.h"
 
+#include <cmath>
+
 #include "model/cpu/backend.h"
 #include "model/io/safetensors.h"
 #include "model/language_model.h"
