@@ -41,7 +41,7 @@ DEVICE T sum_lanes(T value, int lanes = 32) {
 }
 
 // The same over a block. Every thread must call it. Unless the block's size is a power of two, some
-// values count twice.
+// values count twice, which suits a maximum but not a sum.
 template <class T, class Combine>
 DEVICE T reduce_block(T value, Combine combine) {
   __shared__ T by_warp[32];

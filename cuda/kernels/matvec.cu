@@ -1,4 +1,3 @@
-
 #include "cuda/kernels/activation.cuh"
 #include "model/core/errors.h"
 

@@ -4,7 +4,7 @@
 namespace rwkvtrain::cuda {
 namespace {
 
-constexpr int kStripRows = 7;  // with the row above, as many for each warp to measure
+constexpr int kStripRows = 7;  // with the row above, one for each warp of a full block
 
 // The mean and 1 / deviation of a row, by one warp. Sums of differences from the row's first value
 // give both in one pass, without the cancellation that plain sums of squares suffer.
