@@ -37,95 +37,73 @@ struct HeadView {
   }
 };
 
-// The inputs of a few tokens in shared memory, with zeros after a head's last channel. Without it,
-// each token would wait for global memory several times over.
-template <int kMaxSize>
-struct Staged {
-  static constexpr int kTokens = 1024 / kMaxSize;  // what Kepler's 48 KB leave room for
-  static_assert(kSegment % kTokens == 0);
+// Starts to bring a token's inputs into the cache, a little before their turn.
+DEVICE void expect_token(const HeadView& head, int t) {
+  const RecurrenceLayout::Vectors& x = head.args.layout.x;
+  const int channel = 8 * thread_index();
+  if (t >= head.args.time) return;
+  if (channel < head.args.values) prefetch(x.v + head.by_value(t) + channel);
+  if (channel >= head.args.size) return;
+  const int64_t offset = head.offset(t) + channel;
+  prefetch(x.r + offset);
+  prefetch(x.w + offset);
+  prefetch(x.k + offset);
+  prefetch(x.a + offset);
+  prefetch(x.b + offset);
+}
 
-  struct Token {
-    float r[kMaxSize], w[kMaxSize], k[kMaxSize], a[kMaxSize], b[kMaxSize], v[kMaxSize],
-        d_y[kMaxSize];
-  } tokens[kTokens];
-
-  DEVICE const Token& operator[](int t) const { return tokens[t % kTokens]; }
-
-  // The whole block loads the tokens around t. `d_y` is optional.
-  DEVICE void load(const HeadView& head, int t, const float* d_y) {
-    const RecurrenceLayout::Vectors& x = head.args.layout.x;
-    const int first = t / kTokens * kTokens;
-    const int items = min(kTokens, head.args.time - first) * kMaxSize;
-    __syncthreads();
-    for (int item = thread_index(); item < items; item += head.args.values * kRowLanes) {
-      const int i = item / kMaxSize;
-      const int c = item % kMaxSize;
-      const auto by_key = [&](const float* all) {
-        return c < head.args.size ? all[head.offset(first + i) + c] : 0;
-      };
-      const auto by_value = [&](const float* all) {
-        return all != nullptr && c < head.args.values ? all[head.by_value(first + i) + c] : 0;
-      };
-      const float r = by_key(x.r), w = by_key(x.w), k = by_key(x.k), a = by_key(x.a),
-                  b = by_key(x.b);
-      const float v = by_value(x.v), gradient = by_value(d_y);
-      Token& token = tokens[i];
-      token.r[c] = r;
-      token.w[c] = w;
-      token.k[c] = k;
-      token.a[c] = a;
-      token.b[c] = b;
-      token.v[c] = v;
-      token.d_y[c] = gradient;
-    }
-    __syncthreads();
-  }
-};
-
-// A thread's share of one row of a state: every eighth column.
+// A thread's share of one row of a state, or of a vector: eight of every 64 columns. Those past the
+// head's last are zero.
 template <int kMaxSize>
 struct StateRow {
-  float at[kMaxSize / kRowLanes];
+  static constexpr int kParts = kMaxSize / (8 * kRowLanes);
+
+  Vec8 at[kParts];
   int size;
 
   static DEVICE int row() { return thread_index() / kRowLanes; }
   static DEVICE bool leads() { return thread_index() % kRowLanes == 0; }
 
-  // body(value, column). Those past the head's last column are zero.
+  // body(values, first column)
   template <class Body>
   DEVICE void for_each(Body body) {
 #pragma unroll
-    for (int i = 0; i < kMaxSize / kRowLanes; ++i) {
-      body(at[i], i * kRowLanes + thread_index() % kRowLanes);
-    }
+    for (int i = 0; i < kParts; ++i) body(at[i], 8 * (i * kRowLanes + thread_index() % kRowLanes));
   }
 
-  DEVICE StateRow(int head_size, const float* state) : at{}, size(head_size) {
-    if (state != nullptr)
-      for_each([&](float& s, int j) { s = j < size ? state[row() * size + j] : 0; });
+  DEVICE Vec8 part(const float* vector, int j) const { return j < size ? load(vector + j) : 0; }
+
+  DEVICE StateRow(int head_size, const float* state) : size(head_size) {
+    for_each([&](Vec8& s, int j) { s = state != nullptr ? part(state + row() * size, j) : 0; });
   }
 
   DEVICE void clear() {
-    for_each([](float& s, int) { s = 0; });
+    for_each([](Vec8& s, int) { s = 0; });
   }
 
   DEVICE void write(float* state) {
-    for_each([&](float& s, int j) {
-      if (j < size) state[row() * size + j] = s;
+    for_each([&](Vec8& s, int j) {
+      if (j < size) store(state + row() * size + j, s);
     });
   }
 
   DEVICE float dot(const float* vector) {
     float total = 0;
-    for_each([&](float& s, int j) { total += s * vector[j]; });
+    for_each([&](Vec8& s, int j) { total += sum(s * part(vector, j)); });
     return sum_lanes(total, kRowLanes);
   }
 
   // Takes in one token, and returns this row of S a.
-  DEVICE float advance(const typename Staged<kMaxSize>::Token& x) {
-    const float value = x.v[row()];
-    const float recalled = dot(x.a);
-    for_each([&](float& s, int j) { s = s * x.w[j] + recalled * x.b[j] + value * x.k[j]; });
+  DEVICE float advance(const HeadView& head, int t) {
+    const RecurrenceLayout::Vectors& x = head.args.layout.x;
+    const int64_t offset = head.offset(t);
+    expect_token(head, t + 4);
+    const float value = x.v[head.by_value(t) + row()];
+    const float recalled = dot(x.a + offset);
+    for_each([&](Vec8& s, int j) {
+      s = s * part(x.w + offset, j) + recalled * part(x.b + offset, j) +
+          value * part(x.k + offset, j);
+    });
     return recalled;
   }
 };
@@ -133,16 +111,14 @@ struct StateRow {
 template <int kMaxSize>
 __global__ void __launch_bounds__(kMaxSize* kRowLanes)
     recurrence_forward_kernel(Args args, const float* state_in, float* state_out) {
-  __shared__ Staged<kMaxSize> staged;
   const HeadView head{args, blockIdx.x};
   const int64_t state_offset = head.index * head.area();
   StateRow<kMaxSize> state(args.size, state_in != nullptr ? state_in + state_offset : nullptr);
   for (int t = 0; t < args.time; ++t) {
-    if (t % Staged<kMaxSize>::kTokens == 0) staged.load(head, t, nullptr);
     if (head.resets(t)) state.clear();
     if (t % kSegment == 0) state.write(head.checkpoint(t));
-    state.advance(staged[t]);
-    const float y = state.dot(staged[t].r);
+    state.advance(head, t);
+    const float y = state.dot(args.layout.x.r + head.offset(t));
     if (state.leads()) args.layout.y[head.by_value(t) + state.row()] = y;
   }
   if (state_out != nullptr) state.write(state_out + state_offset);
@@ -195,7 +171,7 @@ __global__ void __launch_bounds__(kMaxSize* kRowLanes, kMaxHeadSize / kMaxSize)
     recurrence_backward_kernel(Args args, const float* d_state_out, float* d_state_in) {
   __shared__ float recalled[kSegment][kMaxSize];
   __shared__ float d_recalled[kSegment][kMaxSize];
-  __shared__ Staged<kMaxSize> staged;
+  const RecurrenceLayout::Vectors& x = args.layout.x;
   const int area = args.values * args.size;
   float* const states = args.layout.history + int64_t{blockIdx.x} * (2 * kSegment + 1) * area;
   const History<kMaxSize> history{states, states + (kSegment + 1) * area, recalled, d_recalled};
@@ -210,23 +186,22 @@ __global__ void __launch_bounds__(kMaxSize* kRowLanes, kMaxHeadSize / kMaxSize)
       StateRow<kMaxSize> state(args.size, head.checkpoint(start));
       state.write(history.states);
       for (int i = 0; i < count; ++i) {
-        if (i % Staged<kMaxSize>::kTokens == 0) staged.load(head, start + i, args.layout.d_y);
         if (head.resets(start + i)) state.clear();
-        const float found = state.advance(staged[i]);
+        const float found = state.advance(head, start + i);
         if (state.leads()) recalled[i][row] = found;
         state.write(history.states + (i + 1) * area);
       }
 
       for (int i = count - 1; i >= 0; --i) {
-        if (i + 1 < count && (i + 1) % Staged<kMaxSize>::kTokens == 0)
-          staged.load(head, start + i, args.layout.d_y);
-        const auto& x = staged[i];
-        const float d_y = x.d_y[row];
-        d_state.for_each([&](float& s, int j) { s += d_y * x.r[j]; });
-        const float d_found = d_state.dot(x.b);
-        const float d_value = d_state.dot(x.k);
+        const int64_t offset = head.offset(start + i);
+        const float d_y = args.layout.d_y[head.by_value(start + i) + row];
+        d_state.for_each([&](Vec8& s, int j) { s += d_y * d_state.part(x.r + offset, j); });
+        const float d_found = d_state.dot(x.b + offset);
+        const float d_value = d_state.dot(x.k + offset);
         d_state.write(history.d_states + i * area);
-        d_state.for_each([&](float& s, int j) { s = s * x.w[j] + d_found * x.a[j]; });
+        d_state.for_each([&](Vec8& s, int j) {
+          s = s * d_state.part(x.w + offset, j) + d_found * d_state.part(x.a + offset, j);
+        });
         if (head.resets(start + i)) d_state.clear();
         if (!d_state.leads()) continue;
         d_recalled[i][row] = d_found;
