@@ -127,8 +127,8 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 dim3 grid(const Attention& attention, int64_t heads) {
-  return {blocks_for(attention.out.rows, kThreads / team_size(attention.head_size)),
-          static_cast<unsigned>(heads)};
+  return checked_grid(ceil_div(attention.out.rows, kThreads / team_size(attention.head_size)),
+                      heads);
 }
 
 }  // namespace

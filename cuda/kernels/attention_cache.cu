@@ -141,10 +141,8 @@ void launch_decode(const AttentionForward& op, const Queue& queue) {
   with_type(op.cache.dtype, [&](auto type) {
     using T = decltype(type);
     const AttentionArgs<T> args(op.attention, op.cache);
-    launch_kernel_early(
-        decode_kernel<T>,
-        dim3(static_cast<unsigned>(layout.splits), static_cast<unsigned>(args.heads)),
-        kDecodeThreads, queue.stream, args, team_size(args.head_size), layout, op.cache.as<T>());
+    launch_kernel_early(decode_kernel<T>, checked_grid(layout.splits, args.heads), kDecodeThreads,
+                        queue.stream, args, team_size(args.head_size), layout, op.cache.as<T>());
     if (layout.splits == 1) return;
     launch_kernel_early(merge_splits_kernel<T>, blocks_for(args.width, 8 * kThreads), kThreads,
                         queue.stream, args, layout);

@@ -131,26 +131,31 @@ void launch_over(void (*kernel)(Casts), const std::vector<Fp8Plan::Operand>& ope
   }
 }
 
+// `scales` spans those of all the operands.
+void find_scales(const std::vector<Fp8Plan::Operand>& operands, const Tensor& scales,
+                 const Queue& queue) {
+  launch(Zero{scales}, queue);
+  launch_over(measure_kernel, operands, queue);
+}
+
 }  // namespace
 
 void measure(const MeasureFp8& op, const Queue& queue) {
   std::vector<Fp8Plan::Operand> operands;
   for (size_t i = 0; i < op.values.size(); ++i) {
     require(op.values[i].size() % 8 == 0, "fp8 scales are found eight values at a time");
-    if (op.values[i])
-      operands.push_back(
-          {op.values[i], op.scales.row_range(static_cast<int64_t>(i), 1), false, {}, {}});
+    if (!op.values[i]) continue;
+    operands.push_back(
+        {op.values[i], op.scales.row_range(static_cast<int64_t>(i), 1), false, {}, {}});
   }
-  launch(Zero{op.scales}, queue);
-  launch_over(measure_kernel, operands, queue);
+  find_scales(operands, op.scales, queue);
 }
 
 void cast_operands(const Fp8Plan& plan, const Queue& queue) {
   std::vector<Fp8Plan::Operand> unmeasured;
   std::copy_if(plan.operands.begin(), plan.operands.end(), std::back_inserter(unmeasured),
                [](const Fp8Plan::Operand& each) { return !each.measured; });
-  if (!unmeasured.empty()) launch(Zero{plan.unmeasured_scales}, queue);
-  launch_over(measure_kernel, unmeasured, queue);
+  if (!unmeasured.empty()) find_scales(unmeasured, plan.unmeasured_scales, queue);
   launch_over(cast_kernel, plan.operands, queue);
 }
 

@@ -104,6 +104,15 @@ TEST_P(AttentionOperation, DecodesOnBothSidesOfEachSplit) {
   expect_cached({.heads = 2, .head_size = 128}, 200, 201);
 }
 
+// The emulator would run such a grid, and a card would only call it an invalid argument.
+TEST_P(AttentionOperation, RefusesMoreHeadsThanAGridHolds) {
+  if (!GetParam().on_gpu) GTEST_SKIP() << "the CPU has no grid";
+  Operands make(*backend_);
+  const std::vector<Op> ops = training_ops(make, {.heads = 65536, .head_size = 8});
+  backend_->run(ops[0]);
+  EXPECT_THROW(backend_->run(ops[1]), std::logic_error);
+}
+
 TEST_P(AttentionOperation, PrefillsACache) {
   expect_cached({.time = 40, .heads = 2}, 0, 40);
   expect_cached({.time = 131}, 77, 300);
