@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <filesystem>
 #include <string_view>
 
 #include "cuda/backend.h"
 #include "model/core/errors.h"
+#include "model/core/files.h"
 
 namespace rwkvtrain::cuda {
 namespace {
@@ -54,9 +54,7 @@ bool gpu_is_offered() {
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
     if (*visible == '\0' || std::string_view(visible) == "-1") return false;
   }
-  std::error_code ignored;
-  return std::filesystem::exists("/dev/nvidiactl", ignored) ||
-         std::filesystem::exists("/usr/lib/wsl/lib/libcuda.so.1", ignored);
+  return is_present("/dev/nvidiactl") || is_present("/usr/lib/wsl/lib/libcuda.so.1");
 }
 
 }  // namespace rwkvtrain::cuda

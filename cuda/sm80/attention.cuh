@@ -27,8 +27,8 @@ struct Shape {
   static constexpr int kWarpRows = 16 * kDown;
   static constexpr int kBlockRows = kWarps * kWarpRows;
 
-  static unsigned blocks(int rows, int heads) {
-    return blocks_for(rows, kBlockRows) * static_cast<unsigned>(heads);
+  static dim3 blocks(int rows, int heads) {
+    return checked_grid(ceil_div(rows, kBlockRows) * heads);
   }
 };
 

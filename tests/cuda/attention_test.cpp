@@ -104,7 +104,6 @@ TEST_P(AttentionOperation, DecodesOnBothSidesOfEachSplit) {
   expect_cached({.heads = 2, .head_size = 128}, 200, 201);
 }
 
-// The emulator would run such a grid, and a card would only call it an invalid argument.
 TEST_P(AttentionOperation, RefusesMoreHeadsThanAGridHolds) {
   if (!GetParam().on_gpu) GTEST_SKIP() << "the CPU has no grid";
   Operands make(*backend_);
