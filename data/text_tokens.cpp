@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "data/binidx.h"
+#include "data/binidx_writer.h"
 #include "data/text_file.h"
 #include "data/utf8.h"
 #include "model/core/hash.h"

@@ -148,6 +148,11 @@ void add_ranks(CLI::App& command, RankOptions& ranks) {
   command.add_option("--ranks", ranks.cpu_ranks, "Processes on the CPU, to try a run without GPUs");
 }
 
+void add_force(CLI::App& command, bool& force) {
+  command.add_flag("--force", force,
+                   "Replace a file that is not this command's own earlier output");
+}
+
 void add_train(CommandLine& line) {
   auto [command, options] =
       line.add("train", run_train, "Train, or resume when run.dir holds a checkpoint",
@@ -190,7 +195,8 @@ void add_check(CommandLine& line) {
   command.add_option("--model", options.model, "Weights to check with [random ones]");
   command.add_option("--expected", options.expected,
                      "Compare with this .safetensors of tokens, logits, loss and grad.NAME");
-  command.add_option("--dump", options.dump, "Write our values in that layout");
+  command.add_option("--dump", options.dump, "Write our own values, in the layout of --expected");
+  add_force(command, options.force);
 }
 
 void add_eval(CommandLine& line) {
@@ -217,6 +223,10 @@ void add_generate(CommandLine& line) {
   CLI::Option* chat =
       command.add_flag("--chat", options.chat, "Reply to --prompt, or to each line that is typed");
   command.add_option("--system", options.system, "A chat's system prompt")->needs(chat);
+  command.add_flag("--think", options.think, "Start the reply with the model's reasoning")
+      ->needs(chat);
+  command.add_option("--stop", options.stop, "Also stop at this text; may be repeated")
+      ->allow_extra_args(false);
   command.add_option("--tokens", options.tokens, "The most to generate [256; 1024 for a reply]");
   command.add_option("--temperature", options.temperature,
                      "0 always takes the likeliest token [1]");
@@ -242,12 +252,15 @@ void add_prepare(CommandLine& line) {
   command.add_option("--output", options.output, "The prefix of the .bin and .idx")->required();
   command.add_option("--tokenizer", options.tokenizer, "bytes, or a vocabulary file [bytes]");
   command.add_option("--field", options.field, "The field of each record's text [text, or a chat]");
+  command.add_option("--prompt-field", options.prompt_field,
+                     "The field of each record's prompt; --field then names its reply");
   command.add_option("--format", options.format, "auto, text or json [auto]");
   command.add_flag("--skip-broken", options.skip_broken,
                    "Leave out broken records, and count them");
   command.add_flag("--shuffle", options.shuffle, "Shuffle the documents");
   command.add_option("--validation", options.validation, "A share to hold out as PREFIX-val: 0.01");
-  command.add_option("--seed", options.seed, "Of the shuffle and the split [1]");
+  command.add_option("--seed", options.seed, "Random seed for --shuffle and --validation [1]");
+  add_force(command, options.force);
   command.add_option("--threads", options.threads, "Threads to use [all cores]");
   command.add_flag("--json", options.json, "Print one JSON object");
 }
@@ -263,6 +276,7 @@ void add_export(CommandLine& line) {
       ->required();
   command.add_option("--tokenizer", options.tokenizer, "bytes, or a vocabulary file [the run's]");
   command.add_option("--dtype", options.dtype, "fp32, bf16 or fp16 [the model's own]");
+  add_force(command, options.force);
 }
 
 void add_presets(CommandLine& line) {
@@ -277,6 +291,7 @@ void add_report(CommandLine& line) {
                                      "rwkvtrain report runs/small");
   command.add_option("RUN_DIR", options.runs, "One or several runs' folders")->required();
   command.add_option("--output", options.output, "The page [report.html in the first folder]");
+  add_force(command, options.force);
 }
 
 int run(const std::vector<std::string>& words) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/binidx.h"
+#include "data/binidx_writer.h"
 #include "data/prepare/document_store.h"
 #include "data/prepare/options.h"
 #include "data/prepare/piece.h"

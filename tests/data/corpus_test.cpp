@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "data/binidx.h"
+#include "data/binidx_writer.h"
 #include "data/loader.h"
 #include "data/sample.h"
 #include "tests/support/bad_input.h"

@@ -1,4 +1,5 @@
 #include "data/binidx.h"
+#include "data/binidx_writer.h"
 #include "data/loader.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/paths.h"

@@ -54,6 +54,7 @@ Json json_of(const Provenance& from) {
   return {{"program", from.program},
           {"device", from.device},
           {"ranks", from.ranks},
+          {"chat_style", from.chat_style},
           {"train_data", json_of(from.train_data)},
           {"validation_data", from.validation_data ? json_of(*from.validation_data) : Json()},
           {"loaded_model", from.loaded_model ? Json(to_hex(*from.loaded_model)) : Json()}};
@@ -103,6 +104,7 @@ Provenance read_provenance(const Json& json) {
   }
   if (!json.at("loaded_model").is_null()) from.loaded_model = hash_at(json, "loaded_model");
   if (json.contains("ranks")) from.ranks = count_at(json, "ranks");
+  from.chat_style = json.value("chat_style", "");
   return from;
 }
 

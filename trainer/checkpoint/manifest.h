@@ -52,6 +52,7 @@ struct Provenance {
   std::optional<Fingerprint> validation_data;
   std::optional<uint64_t> loaded_model;  // tells model.load from other models
   int64_t ranks = 1;
+  std::string chat_style;  // how the model must be prompted for a chat; empty if not recorded
 };
 
 // Why a checkpoint was written, which decides how long it is kept.

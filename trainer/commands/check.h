@@ -11,6 +11,7 @@ struct CheckOptions {
   std::string model;
   std::string expected;
   std::string dump;
+  bool force = false;
 };
 
 int run_check(const CheckOptions& options);

@@ -9,6 +9,7 @@ struct ExportOptions {
   std::string output;
   std::string tokenizer;  // empty for the model's own
   std::string dtype = "auto";
+  bool force = false;
 };
 
 int run_export(const ExportOptions& options);

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace rwkvtrain {
 
@@ -10,6 +11,8 @@ struct GenerateOptions {
   std::string model;
   std::optional<std::string> prompt;
   bool chat = false;
+  bool think = false;
+  std::vector<std::string> stop;
   std::string system;
   std::string tokens;
   std::string temperature;

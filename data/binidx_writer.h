@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+
+#include "data/loss_mask.h"
+#include "data/spool.h"
+#include "model/core/hash.h"
+
+namespace rwkvtrain {
+
+// Writes 16-bit tokens in bounded memory, and a loss mask if some do not count. The .idx appears
+// last, so a pair that has one is whole. Throws WriteError.
+class BinidxWriter {
+ public:
+  // A longer document takes several sequences, because the index holds their sizes in 32 bits.
+  explicit BinidxWriter(const std::string& prefix, int32_t max_sequence_tokens = INT32_MAX);
+
+  void add(std::span<const uint16_t> tokens, bool counted = true);
+  void end_document();
+  // Optional: writes all that is left, but still under temporary names.
+  void finish();
+  void commit();
+
+ private:
+  void flush_tokens();
+  void write_index();
+
+  std::string prefix_;
+  int32_t max_sequence_tokens_;
+  AtomicFile tokens_;
+  std::string buffer_;
+  int64_t flushed_bytes_ = 0;
+  int64_t document_tokens_ = 0;
+  int64_t sequences_ = 0;
+  Spool sizes_;
+  Spool first_sequences_;
+  std::optional<AtomicFile> index_;
+  LossMaskWriter mask_;
+  Hasher mask_hasher_;
+};
+
+}  // namespace rwkvtrain
