@@ -89,6 +89,9 @@ class BpeTokenizer final : public Tokenizer {
     }
   }
 
+  TokenizerKind kind() const override { return TokenizerKind::Bpe; }
+  std::string definition() const override { return to_json(vocabulary_); }
+
   int64_t vocab_size() const override { return std::ssize(vocabulary_.tokens); }
   uint16_t end_of_document() const override { return vocabulary_.end_of_document; }
 

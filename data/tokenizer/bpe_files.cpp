@@ -1,8 +1,5 @@
 #include "data/tokenizer/bpe_files.h"
 
-#include <rapidjson/document.h>
-#include <rapidjson/error/en.h>
-#include <rapidjson/pointer.h>
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
 
@@ -11,6 +8,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "data/tokenizer/tokenizer_json.h"
 #include "data/tokenizer/vocabulary.h"
 #include "data/utf8.h"
 #include "model/core/files.h"
@@ -19,13 +17,13 @@ namespace rwkvtrain {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = rapidjson::Value;
+using tokenizer_json::at;
+using tokenizer_json::Json;
+using tokenizer_json::kCopyAgain;
+using tokenizer_json::kEndOfText;
+using tokenizer_json::text_of;
 
-constexpr const char* kVocabFile = "vocab.json";
-constexpr const char* kMergesFile = "merges.txt";
 constexpr const char* kAddedFile = "added_tokens.json";
-constexpr std::string_view kEndOfText = "<|endoftext|>";
-constexpr const char* kRemedy = "; copy the tokenizer's files again from the model's release";
 
 // The files spell each byte as a visible character: its own in Latin-1, or the next from U+0100 on.
 const std::array<std::string, 256>& spellings() {
@@ -41,45 +39,8 @@ const std::array<std::string, 256>& spellings() {
   return all;
 }
 
-std::optional<std::string> unspell(std::string_view text) {
-  static const auto bytes_by_spelling = [] {
-    std::unordered_map<std::string_view, char> made;
-    for (int byte = 0; byte < 256; ++byte) made[spellings()[byte]] = static_cast<char>(byte);
-    return made;
-  }();
-  std::string bytes;
-  while (!text.empty()) {
-    const auto found = bytes_by_spelling.find(text.substr(0, (text[0] & 0x80) != 0 ? 2 : 1));
-    if (found == bytes_by_spelling.end()) return {};
-    bytes += found->second;
-    text.remove_prefix(found->first.size());
-  }
-  return bytes;
-}
-
 rapidjson::Document read_object(const fs::path& path) {
-  const std::string text = read_vocabulary_text(path, kRemedy);
-  rapidjson::Document json;
-  if (json.Parse<rapidjson::kParseIterativeFlag>(text.data(), text.size()).HasParseError()) {
-    const auto before = std::string_view(text).substr(0, json.GetErrorOffset());
-    throw InputError(path.string(), " line ", 1 + std::count(before.begin(), before.end(), '\n'),
-                     " is not valid JSON (", rapidjson::GetParseError_En(json.GetParseError()), ")",
-                     kRemedy);
-  }
-  if (!json.IsObject()) throw InputError(path.string(), " holds no JSON object", kRemedy);
-  return json;
-}
-
-// Null where there is none.
-const Json& at(const Json& root, const char* pointer) {
-  static const Json null;
-  const Json* found = rapidjson::Pointer(pointer).Get(root);
-  return found != nullptr ? *found : null;
-}
-
-// Empty for any other value.
-std::string_view text_of(const Json& value) {
-  return value.IsString() ? std::string_view(value.GetString(), value.GetStringLength()) : "";
+  return tokenizer_json::parse_object(read_vocabulary_text(path, kCopyAgain), path.string());
 }
 
 // Takes the added tokens, then the vocabulary, then the merges.
@@ -101,7 +62,7 @@ class Builder {
       ids_[std::string(spelled)] = enter(*bytes, entry.value);
       if (spelled == kEndOfText) vocabulary_.added.push_back(ids_.at(std::string(spelled)));
     }
-    require_every_byte(vocabulary_.tokens, file, kRemedy);
+    require_every_byte(vocabulary_.tokens, file, kCopyAgain);
   }
 
   void add_merge(std::string_view left, std::string_view right) {
@@ -143,7 +104,7 @@ class Builder {
  private:
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
-    throw InputError(file, " ", parts..., kRemedy);
+    throw InputError(file, " ", parts..., kCopyAgain);
   }
 
   bool is_added(std::string_view content, const Json& id) const {
@@ -169,7 +130,7 @@ class Builder {
   std::unordered_map<std::string, uint16_t> ids_;  // by spelling
 };
 
-// What would make a tokenizer.json encode otherwise than GPT-2's, or null.
+// Why the tokenizer would encode text differently from GPT-2's. Null if it would not.
 const char* foreign_feature(const Json& json) {
   const Json& type = at(json, "/model/type");
   if (!type.IsNull() && text_of(type) != "BPE") return "model.type is not BPE";
@@ -190,15 +151,16 @@ const char* foreign_feature(const Json& json) {
   return nullptr;
 }
 
-BpeVocabulary read_one_file(const fs::path& path) {
-  const rapidjson::Document json = read_object(path);
+}  // namespace
+
+BpeVocabulary tokenizer_json::bpe_of(const Json& json, const std::string& name) {
   const Json& merges = at(json, "/model/merges");
   if (const char* feature = merges.IsArray() ? foreign_feature(json) : "it has no model.merges") {
-    throw InputError(path.string(), " is not a tokenizer of GPT-2's kind: ", feature,
+    throw InputError(name, " is not a tokenizer of GPT-2's kind: ", feature,
                      "; give GPT-2's tokenizer.json or folder, or a World vocabulary");
   }
   Builder builder;
-  builder.file = path.string();
+  builder.file = name;
   if (const Json& added = at(json, "/added_tokens"); added.IsArray()) {
     for (const Json& token : added.GetArray()) {
       builder.add_token(text_of(at(token, "/content")), at(token, "/id"));
@@ -215,28 +177,42 @@ BpeVocabulary read_one_file(const fs::path& path) {
   return builder.finish();
 }
 
-BpeVocabulary read_two_files(const fs::path& folder) {
+BpeVocabulary parse_bpe(std::string_view json, const std::string& name) {
+  return tokenizer_json::bpe_of(tokenizer_json::parse_object(json, name), name);
+}
+
+BpeVocabulary read_bpe_pair(const fs::path& folder) {
   Builder builder;
   if (is_present(folder / kAddedFile)) {
     builder.file = (folder / kAddedFile).string();
     const rapidjson::Document added = read_object(builder.file);
     for (const auto& entry : added.GetObject()) builder.add_token(text_of(entry.name), entry.value);
   }
-  builder.file = (folder / kVocabFile).string();
+  builder.file = (folder / kBpeVocabFile).string();
   builder.add_vocabulary(read_object(builder.file));
-  builder.file = (folder / kMergesFile).string();
-  const std::string merges = read_vocabulary_text(builder.file, kRemedy);
+  builder.file = (folder / kBpeMergesFile).string();
+  const std::string merges = read_vocabulary_text(builder.file, kCopyAgain);
   for_each_line(merges, [&](int64_t number, std::string_view line) {
     if (number > 1 || !line.starts_with("#version")) builder.add_merge(line);
   });
   return builder.finish();
 }
 
-bool is_one_of_two(const fs::path& path) {
-  return path.filename() == kVocabFile || path.filename() == kMergesFile;
+std::optional<std::string> unspell(std::string_view text) {
+  static const auto bytes_by_spelling = [] {
+    std::unordered_map<std::string_view, char> made;
+    for (int byte = 0; byte < 256; ++byte) made[spellings()[byte]] = static_cast<char>(byte);
+    return made;
+  }();
+  std::string bytes;
+  while (!text.empty()) {
+    const auto found = bytes_by_spelling.find(text.substr(0, (text[0] & 0x80) != 0 ? 2 : 1));
+    if (found == bytes_by_spelling.end()) return {};
+    bytes += found->second;
+    text.remove_prefix(found->first.size());
+  }
+  return bytes;
 }
-
-}  // namespace
 
 std::string spell(std::string_view bytes) {
   std::string text;
@@ -245,18 +221,21 @@ std::string spell(std::string_view bytes) {
 }
 
 bool is_bpe(const fs::path& path) {
-  if (is_present(path / kVocabFile)) return true;
-  // The folder of a model with another tokenizer has a file of this name too.
-  if (is_present(path / kBpeFileName)) {
-    return MappedFile(path / kBpeFileName).bytes().find(R"("merges")") != std::string_view::npos;
-  }
-  return is_one_of_two(path) || path.extension() == ".json";
+  const fs::path file = is_present(path / kBpeFileName) ? path / kBpeFileName : path;
+  if (is_present(path / kBpeVocabFile) || is_one_of_bpe_pair(path)) return true;
+  return file.extension() == ".json" &&
+         !(is_present(file) && tokenizer_json::is_wordpiece(read_object(file)));
 }
 
 BpeVocabulary read_bpe(const fs::path& path) {
-  if (is_present(path / kBpeFileName)) return read_one_file(path / kBpeFileName);
-  if (is_present(path / kVocabFile)) return read_two_files(path);
-  return is_one_of_two(path) ? read_two_files(path.parent_path()) : read_one_file(path);
+  if (is_present(path / kBpeFileName)) return read_bpe(path / kBpeFileName);
+  if (is_present(path / kBpeVocabFile)) return read_bpe_pair(path);
+  if (is_one_of_bpe_pair(path)) return read_bpe_pair(path.parent_path());
+  return tokenizer_json::bpe_of(read_object(path), path.string());
+}
+
+bool is_one_of_bpe_pair(const fs::path& path) {
+  return path.filename() == kBpeVocabFile || path.filename() == kBpeMergesFile;
 }
 
 std::string to_json(const BpeVocabulary& vocabulary) {

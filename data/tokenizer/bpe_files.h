@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,8 @@
 namespace rwkvtrain {
 
 constexpr const char* kBpeFileName = "tokenizer.json";
+constexpr const char* kBpeVocabFile = "vocab.json";
+constexpr const char* kBpeMergesFile = "merges.txt";
 
 struct BpeVocabulary {
   struct Merge {
@@ -25,6 +28,16 @@ struct BpeVocabulary {
 
 // The bytes as these files write them: each as one visible character.
 std::string spell(std::string_view bytes);
+// The inverse of spell. Nothing if `text` has a character that stands for no byte.
+std::optional<std::string> unspell(std::string_view text);
+
+// Reads the text of a tokenizer.json, such as Tokenizer::definition(). Throws InputError, whose
+// message calls the text `name`.
+BpeVocabulary parse_bpe(std::string_view json, const std::string& name);
+
+// Reads the folder's vocab.json and merges.txt, and its added_tokens.json if it has one.
+BpeVocabulary read_bpe_pair(const std::filesystem::path& folder);
+bool is_one_of_bpe_pair(const std::filesystem::path& path);
 
 // Whether `path` is one of these files, or a folder that holds them.
 bool is_bpe(const std::filesystem::path& path);

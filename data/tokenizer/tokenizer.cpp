@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "data/tokenizer/bpe.h"
+#include "data/tokenizer/tokenizer_json.h"
 #include "data/tokenizer/trie.h"
 #include "data/tokenizer/vocabulary.h"
 #include "model/core/bytes.h"
@@ -18,6 +19,9 @@ namespace {
 class ByteTokenizer final : public Tokenizer {
  public:
   ByteTokenizer() { std::iota(bytes_.begin(), bytes_.end(), 0); }
+
+  TokenizerKind kind() const override { return TokenizerKind::Bytes; }
+  std::string definition() const override { return ""; }
 
   int64_t vocab_size() const override { return kByteVocabulary; }
 
@@ -37,16 +41,21 @@ class ByteTokenizer final : public Tokenizer {
   std::array<uint8_t, 256> bytes_{};
 };
 
-// Takes the longest token that matches, again and again.
+// Greedy longest match: at each place, takes the longest token that the text starts with.
 class WorldTokenizer final : public Tokenizer {
  public:
-  explicit WorldTokenizer(std::vector<std::string> tokens)
-      : tokens_(std::move(tokens)), trie_(tokens_) {
+  WorldTokenizer(std::string definition, const std::string& name)
+      : definition_(std::move(definition)),
+        tokens_(parse_vocabulary(definition_, name)),
+        trie_(tokens_) {
     for (const std::string& token : tokens_) {
       longest_ = std::max(longest_, token.size());
       for (size_t at = 1; at < token.size(); ++at) joined_.set(load<uint16_t>(&token[at - 1]));
     }
   }
+
+  TokenizerKind kind() const override { return TokenizerKind::World; }
+  std::string definition() const override { return definition_; }
 
   int64_t vocab_size() const override { return std::ssize(tokens_); }
 
@@ -72,11 +81,35 @@ class WorldTokenizer final : public Tokenizer {
   }
 
  private:
+  std::string definition_;
   std::vector<std::string> tokens_;
   Trie trie_;
   size_t longest_ = 0;
   std::bitset<65536> joined_;  // the pairs of bytes that are neighbours inside some token
 };
+
+// The file that defines a folder's tokenizer. Empty if it has none.
+std::filesystem::path tokenizer_file_in(const std::filesystem::path& folder) {
+  for (const char* name : {kWorldVocabularyFile, kBpeFileName, kBpeVocabFile}) {
+    if (is_present(folder / name)) return folder / name;
+  }
+  return {};
+}
+
+std::unique_ptr<Tokenizer> open_tokenizer_file(const std::filesystem::path& path) {
+  if (is_one_of_bpe_pair(path)) return make_bpe_tokenizer(read_bpe_pair(path.parent_path()));
+  const std::string name = path.string();
+  std::string text = read_vocabulary_text(path, "; give a World vocabulary or a tokenizer.json");
+  // The hub's cache keeps files under their hashes, so the name alone does not tell the format.
+  if (path.extension() == ".json" || text.starts_with('{')) {
+    const rapidjson::Document json = tokenizer_json::parse_object(text, name);
+    if (!tokenizer_json::is_wordpiece(json)) {
+      return make_bpe_tokenizer(tokenizer_json::bpe_of(json, name));
+    }
+    text = vocabulary_text(tokenizer_json::world_tokens_of(json, name));
+  }
+  return std::make_unique<WorldTokenizer>(std::move(text), name);
+}
 
 }  // namespace
 
@@ -88,19 +121,36 @@ uint64_t hash_vocabulary(const Tokenizer& tokenizer) {
   return hasher.digest();
 }
 
+std::unique_ptr<Tokenizer> parse_tokenizer(TokenizerKind kind, std::string_view definition,
+                                           const std::string& name_for_messages) {
+  if (kind == TokenizerKind::World) {
+    return std::make_unique<WorldTokenizer>(std::string(definition), name_for_messages);
+  }
+  if (kind == TokenizerKind::Bpe) {
+    return make_bpe_tokenizer(parse_bpe(definition, name_for_messages));
+  }
+  return std::make_unique<ByteTokenizer>();
+}
+
 std::unique_ptr<Tokenizer> open_tokenizer(const std::string& name) {
   if (name == "bytes") return std::make_unique<ByteTokenizer>();
   const std::filesystem::path path = expand_home(name);
-  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
+  std::error_code error;
+  if (!std::filesystem::exists(path, error) && !error) {
     throw InputError("the tokenizer ", name, " does not exist; give bytes, or the path of a ",
-                     "vocabulary file such as rwkv_vocab_v20230424.txt or GPT-2's tokenizer.json");
+                     "model's folder, a tokenizer.json or a World vocabulary such as ",
+                     kWorldVocabularyFile);
   }
-  if (is_bpe(path)) return make_bpe_tokenizer(read_bpe(path));
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
-    throw InputError("the tokenizer ", name, " is a folder with no BPE in it; name the vocabulary ",
-                     "file itself, such as ", (path / "rwkv_vocab_v20230424.txt").string());
+  if (!std::filesystem::is_directory(path, error)) return open_tokenizer_file(path);
+  if (!holds_tokenizer(path)) {
+    throw InputError("the tokenizer ", name, " is a folder with no ", kWorldVocabularyFile, ", ",
+                     kBpeFileName, " or ", kBpeVocabFile, "; name the vocabulary file itself");
   }
-  return std::make_unique<WorldTokenizer>(read_vocabulary(path));
+  return open_tokenizer_file(tokenizer_file_in(path));
+}
+
+bool holds_tokenizer(const std::filesystem::path& folder) {
+  return !tokenizer_file_in(folder).empty();
 }
 
 }  // namespace rwkvtrain

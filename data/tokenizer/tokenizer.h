@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,6 +12,8 @@ namespace rwkvtrain {
 constexpr uint16_t kEndOfDocument = 0;  // for bytes and World vocabularies; otherwise ask
 constexpr int64_t kByteVocabulary = 257;
 
+enum class TokenizerKind { Bytes, World, Bpe };
+
 // Turns any bytes into ids and back. Any number of threads may use one.
 class Tokenizer {
  public:
@@ -18,6 +21,11 @@ class Tokenizer {
   virtual ~Tokenizer() = default;
   Tokenizer(const Tokenizer&) = delete;
   Tokenizer& operator=(const Tokenizer&) = delete;
+
+  virtual TokenizerKind kind() const = 0;
+  // The contents of one file that opens as this tokenizer: a World vocabulary in its text format,
+  // whatever it was read from, or the tokenizer.json of a BPE. Empty for bytes.
+  virtual std::string definition() const = 0;
 
   virtual int64_t vocab_size() const = 0;  // one more than the highest id
   virtual uint16_t end_of_document() const { return kEndOfDocument; }
@@ -32,11 +40,19 @@ class Tokenizer {
   virtual size_t last_cut(std::string_view text) const = 0;
 };
 
-// Of each id's bytes.
+// A hash of every id's bytes. It does not depend on the format of the tokenizer's file.
 uint64_t hash_vocabulary(const Tokenizer& tokenizer);
 
-// "bytes" (id = byte + 1), or the path of a World vocabulary, or of GPT-2's tokenizer.json,
-// vocab.json or folder. Throws InputError.
+// The inverse of kind() and definition(). Throws InputError.
+std::unique_ptr<Tokenizer> parse_tokenizer(TokenizerKind kind, std::string_view definition,
+                                           const std::string& name_for_messages);
+
+// `name` is "bytes" (id = byte + 1) or the path of a World vocabulary, a tokenizer.json (RWKV's or
+// GPT-2's), GPT-2's vocab.json, or a folder that holds one of these. Throws InputError.
 std::unique_ptr<Tokenizer> open_tokenizer(const std::string& name);
+
+// Whether `folder` has a file under one of the names that open_tokenizer looks for. Opening it can
+// still fail, if the file is damaged or describes a kind of tokenizer that is not supported.
+bool holds_tokenizer(const std::filesystem::path& folder);
 
 }  // namespace rwkvtrain

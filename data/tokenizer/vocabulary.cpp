@@ -12,7 +12,6 @@ namespace rwkvtrain {
 namespace {
 
 constexpr uint32_t kMaxId = 65535;
-constexpr size_t kMaxTokenBytes = 1024;
 constexpr int64_t kMaxFileBytes = 16 << 20;
 constexpr const char* kRemedy = "; give a World vocabulary, such as rwkv_vocab_v20230424.txt";
 
@@ -81,6 +80,20 @@ const char* add_line(std::string_view line, std::vector<std::string>& tokens) {
   return nullptr;
 }
 
+// A Python bytes literal in plain ASCII.
+std::string bytes_literal(std::string_view bytes) {
+  constexpr std::string_view kHexDigits = "0123456789abcdef";
+  std::string literal = "b'";
+  for (const unsigned char byte : bytes) {
+    if (byte >= ' ' && byte <= '~' && byte != '\'' && byte != '\\') {
+      literal += static_cast<char>(byte);
+    } else {
+      literal += {'\\', 'x', kHexDigits[byte / 16], kHexDigits[byte % 16]};
+    }
+  }
+  return literal + "'";
+}
+
 }  // namespace
 
 std::string read_vocabulary_text(const std::filesystem::path& path, const char* remedy) {
@@ -117,15 +130,26 @@ void require_every_byte(const std::vector<std::string>& tokens, const std::strin
   }
 }
 
-std::vector<std::string> read_vocabulary(const std::filesystem::path& path) {
+std::vector<std::string> parse_vocabulary(std::string_view text, const std::string& name) {
   std::vector<std::string> tokens;
-  for_each_line(read_vocabulary_text(path, kRemedy), [&](int64_t number, std::string_view line) {
+  for_each_line(text, [&](int64_t number, std::string_view line) {
     if (const char* fault = add_line(line, tokens)) {
-      throw InputError(path.string(), " line ", number, " ", fault, ": ", printable(line), kRemedy);
+      throw InputError(name, " line ", number, " ", fault, ": ", printable(line), kRemedy);
     }
   });
-  require_every_byte(tokens, path.string(), kRemedy);
+  require_every_byte(tokens, name, kRemedy);
   return tokens;
+}
+
+std::string vocabulary_text(const std::vector<std::string>& tokens) {
+  std::string text;
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    const std::string& token = tokens[id];
+    if (token.empty()) continue;
+    text += std::to_string(id) + ' ' + bytes_literal(token) + ' ' + std::to_string(token.size());
+    text += '\n';
+  }
+  return text;
 }
 
 }  // namespace rwkvtrain

@@ -1,0 +1,34 @@
+#include "data/tokenizer/tokenizer_json.h"
+
+#include <rapidjson/error/en.h>
+#include <rapidjson/pointer.h>
+
+#include <algorithm>
+
+#include "model/core/errors.h"
+
+namespace rwkvtrain::tokenizer_json {
+
+rapidjson::Document parse_object(std::string_view text, const std::string& name) {
+  rapidjson::Document json;
+  if (json.Parse<rapidjson::kParseIterativeFlag>(text.data(), text.size()).HasParseError()) {
+    const std::string_view before = text.substr(0, json.GetErrorOffset());
+    throw InputError(name, " line ", 1 + std::count(before.begin(), before.end(), '\n'),
+                     " is not valid JSON (", rapidjson::GetParseError_En(json.GetParseError()), ")",
+                     kCopyAgain);
+  }
+  if (!json.IsObject()) throw InputError(name, " holds no JSON object", kCopyAgain);
+  return json;
+}
+
+const Json& at(const Json& root, const char* pointer) {
+  static const Json null;
+  const Json* found = rapidjson::Pointer(pointer).Get(root);
+  return found != nullptr ? *found : null;
+}
+
+std::string_view text_of(const Json& value) {
+  return value.IsString() ? std::string_view(value.GetString(), value.GetStringLength()) : "";
+}
+
+}  // namespace rwkvtrain::tokenizer_json
