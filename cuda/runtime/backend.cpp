@@ -7,6 +7,7 @@
 #include "cuda/kernels/kernels.h"
 #include "cuda/runtime/backend_stream.h"
 #include "cuda/runtime/blas.h"
+#include "cuda/runtime/fp8_support.h"
 #include "cuda/runtime/graph.h"
 #include "cuda/runtime/handles.h"
 #include "cuda/sm80/attention.h"
@@ -21,7 +22,11 @@ namespace {
 // A build for older cards alone leaves out sm80/ and cuBLASLt.
 constexpr bool kHasBf16 = RWKVTRAIN_HAS_BF16;
 
-// On threads of its own, since the pool may be making the weights meanwhile.
+// Holds the inputs and targets of a micro-batch of half a million tokens.
+constexpr int64_t kStagingBytes = int64_t{4} << 20;
+
+// Makes the kernel map every page. It starts its own threads, since the thread pool may be busy
+// initializing the weights.
 void touch_pages(void* memory, int64_t bytes) {
   constexpr int64_t kPage = 4096;
   constexpr int64_t kBytesForThread = int64_t{1} << 30;
@@ -41,10 +46,14 @@ class CudaBackend final : public Backend {
     if (dtype == DType::F32) {
       matmul_ = make_fp32_matmul(stream());
     } else if constexpr (kHasBf16) {
+      if (fp8) require_fp8_products(card, cublas_version());
       matmul_ = make_bf16_matmul(stream());
     }
     require(static_cast<bool>(matmul_), "this build has no bf16");
   }
+
+  // An upload may still be reading the staging buffer.
+  ~CudaBackend() override { cudaStreamSynchronize(stream()); }
 
   std::shared_ptr<void> allocate_host(int64_t bytes) override {
     // cudaMallocHost would clear the pages itself, on one thread and holding up all other calls.
@@ -57,13 +66,20 @@ class CudaBackend final : public Backend {
     return {memory.get(), [memory](void* pinned) { cudaHostUnregister(pinned); }};
   }
 
+  // CUDA may read the source of an asynchronous copy until the stream is synchronized, even if that
+  // memory is pageable. A small upload is therefore sent from a copy that is kept until then, so
+  // that a step does not wait for the GPU. A larger one waits.
   void upload(const Tensor& target, const void* source) override {
+    const bool is_staged = target.bytes() <= kStagingBytes - staged_bytes_;
+    if (is_staged) {
+      char* copy = staging_.get() + staged_bytes_;
+      std::copy_n(static_cast<const char*>(source), target.bytes(), copy);
+      source = copy;
+      staged_bytes_ += target.bytes();
+    }
     check(cudaMemcpyAsync(target.data, source, target.bytes(), cudaMemcpyHostToDevice, stream()),
           "copying to the GPU");
-    // The driver has already taken its own copy of ordinary memory, but not of pinned memory.
-    cudaPointerAttributes attributes{};
-    check(cudaPointerGetAttributes(&attributes, source), "copying to the GPU");
-    if (attributes.type != cudaMemoryTypeUnregistered) synchronize();
+    if (!is_staged) synchronize();
   }
 
   void download(void* target, const Tensor& source) override {
@@ -72,7 +88,10 @@ class CudaBackend final : public Backend {
     synchronize();
   }
 
-  void synchronize() override { check(cudaStreamSynchronize(stream()), "running kernels"); }
+  void synchronize() override {
+    check(cudaStreamSynchronize(stream()), "running kernels");
+    staged_bytes_ = 0;
+  }
 
   cudaStream_t stream() const { return stream_.get(); }
 
@@ -115,6 +134,8 @@ class CudaBackend final : public Backend {
   KernelChoice choice_;
   Owned<cudaStream_t> stream_ = make_stream();
   MatmulRunner matmul_;
+  std::unique_ptr<char[]> staging_ = std::make_unique_for_overwrite<char[]>(kStagingBytes);
+  int64_t staged_bytes_ = 0;  // since the stream was last synchronized
 };
 
 }  // namespace

@@ -17,4 +17,7 @@ MatmulRunner make_fp32_matmul(cudaStream_t stream);
 // that `stream` waits for.
 MatmulRunner make_bf16_matmul(cudaStream_t stream);
 
+// The version of the cuBLASLt that was loaded: 120103 for 12.1.3.
+int cublas_version();
+
 }  // namespace rwkvtrain::cuda

@@ -172,4 +172,6 @@ class Bf16Matmul {
 
 MatmulRunner make_bf16_matmul(cudaStream_t stream) { return Bf16Matmul(stream); }
 
+int cublas_version() { return static_cast<int>(cublasLtGetVersion()); }
+
 }  // namespace rwkvtrain::cuda

@@ -60,6 +60,7 @@ void multiply(const Matmul& op) {
 
 MatmulRunner make_fp32_matmul(cudaStream_t /*stream*/) { return multiply; }
 MatmulRunner make_bf16_matmul(cudaStream_t /*stream*/) { return multiply; }
+int cublas_version() { return 130000; }
 
 std::function<void()> capture_graph(cudaStream_t /*stream*/, const std::function<void()>& work) {
   return work;

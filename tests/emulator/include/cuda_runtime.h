@@ -71,22 +71,16 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
 }
 
 enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation };
-enum { cudaStreamNonBlocking, cudaHostRegisterDefault, cudaMemoryTypeUnregistered };
+enum { cudaStreamNonBlocking, cudaHostRegisterDefault };
 enum { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 using cudaStream_t = struct EmulatedStream*;
 struct cudaFuncAttributes {};
-struct cudaPointerAttributes {
-  int type = cudaMemoryTypeUnregistered;
-};
 
 inline const char* cudaGetErrorString(cudaError_t) { return "out of memory"; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, int) { return cudaSuccess; }
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
-inline cudaError_t cudaPointerGetAttributes(cudaPointerAttributes*, const void*) {
-  return cudaSuccess;
-}
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel) {
   return cudaSuccess;
