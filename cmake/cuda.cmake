@@ -13,14 +13,20 @@ elseif(NOT RWKVTRAIN_CUDA)
   return()
 endif()
 
-# The driver compiles the PTX for any card from Turing on.
-if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-virtual 90-real)
+include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
+if(NOT CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
+  set(CMAKE_CUDA_ARCHITECTURES ${default_cuda_architectures})
 endif()
 set(CMAKE_CUDA_STANDARD 17)  # the newest that CUDA 11.8 knows
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
+
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE gpu_codes
+                COMMAND_ERROR_IS_FATAL ANY)
+resolve_cuda_architectures(CMAKE_CUDA_ARCHITECTURES "${gpu_codes}"
+                           "${CMAKE_CUDA_ARCHITECTURES_NATIVE}")
+message(STATUS "CUDA architectures: ${CMAKE_CUDA_ARCHITECTURES}")
 
 set(cuda_flags -Wno-deprecated-gpu-targets -Xcompiler=-Wall,-Wextra,-Wconversion)
 if(RWKVTRAIN_WERROR)

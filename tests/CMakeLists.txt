@@ -44,6 +44,8 @@ add_dependencies(trainer_tests rwkvtrain rwkvtrain_faulty)
 
 add_test(NAME install.RunsAPresetAfterAMove
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/run ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
+add_test(NAME install.ResolvesNamedCudaArchitectures
+         COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/install/cuda_architectures.cmake)
 
 add_test_program(cuda cuda rwkvtrain_cuda)
 

@@ -32,9 +32,10 @@ struct Casts {
   }
 };
 
-// Rounds to nearest even, and saturates.
+// Rounds to nearest even, and saturates. sm_89 has an instruction for it, but toolkits before CUDA
+// 12.1 accept that instruction only for sm_90.
 DEVICE uint32_t to_e4m3(float low, float high) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= (CUDART_VERSION >= 12010 ? 890 : 900)
   uint16_t pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
   return pair;
@@ -56,8 +57,8 @@ DEVICE void store_e4m3(uint8_t* target, const Vec8& x) {
                                        to_e4m3(x.at[4], x.at[5]) | to_e4m3(x.at[6], x.at[7]) << 16};
 }
 
-// Goes backward through memory: it starts on what the producer left in the cache, and leaves the
-// cast what that starts on.
+// Finds each operand's largest magnitude. It reads from the end, which the producing kernel has
+// just left in the L2 cache, and so leaves the beginning there for cast_kernel.
 __global__ void __launch_bounds__(kThreads) measure_kernel(const Casts casts) {
   constexpr int kAtOnce = 8;
   const int block = casts.blocks - 1 - static_cast<int>(blockIdx.x);
