@@ -26,6 +26,10 @@ if(libc MATCHES "[0-9.]+")
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= ${CMAKE_MATCH_0})")
 endif()
 
+# The built program gets the installed one's RUNPATH. Otherwise CMake pads it with empty entries, to
+# have room when it installs, and the loader takes an empty entry for the working directory.
+set_target_properties(rwkvtrain PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+
 set(backend cpu)
 if(CMAKE_CUDA_COMPILER)
   set(major ${CUDAToolkit_VERSION_MAJOR})
