@@ -16,23 +16,17 @@ void end_document(const Tokenizer& tokenizer, EncodedPiece& out, bool counted) {
   out.runs.push_back({out.tokens.size(), counted, true});
 }
 
-// Each prompt is encoded up to "Assistant:" and no further, as it will be when the model is used.
+// A reply counts together with what ends it: the next label, or the end of the document.
 void encode_chat(const std::vector<Turn>& turns, const Tokenizer& tokenizer, EncodedPiece& out) {
-  auto prompt = turns.begin();
-  for (auto turn = turns.begin(); turn != turns.end(); ++turn) {
-    if (turn->role != Role::Assistant) continue;
-    tokenizer.encode(prompt_for_reply({prompt, turn}), out.tokens);
-    end_run(out, false);
-    tokenizer.encode(body_of_turn(turn->text), out.tokens);
-    tokenizer.encode(kEndOfTurn, out.tokens);
-    end_run(out, turn->learned);
-    prompt = turn + 1;
+  const std::vector<ChatPart> parts = lay_out_chat(turns);
+  for (const ChatPart& part : parts) {
+    tokenizer.encode(part.text, out.tokens);
+    end_run(out, part.learned);
   }
-  tokenizer.encode(lay_out_turns({prompt, turns.end()}), out.tokens);
-  end_document(tokenizer, out, false);
+  end_document(tokenizer, out, parts.back().learned);
 }
 
-// Of what follows `before` in a record. A whole file may be one line.
+// Names the place just after `before` in a record, with its column if the line is long.
 std::string place_in(const Piece::Record& record, std::string_view before) {
   constexpr size_t kColumnsInSight = 200;
   const size_t last_break = before.rfind('\n');
@@ -47,7 +41,7 @@ std::string place_in(const Piece::Record& record, std::string_view before) {
 }  // namespace
 
 EncodedPiece encode_piece(const Piece& piece, const Tokenizer& tokenizer,
-                          const std::string& field) {
+                          const PrepareOptions& options) {
   EncodedPiece out;
   out.tokens.reserve(piece.text.size() / 2);
   if (piece.is_plain_text) {
@@ -62,12 +56,13 @@ EncodedPiece encode_piece(const Piece& piece, const Tokenizer& tokenizer,
   };
   for (const Piece::Record& record : piece.records) {
     const std::string_view json = std::string_view(piece.text).substr(record.start, record.size);
-    read_records(json, field, encode_record, [&](size_t offset, const std::string& message) {
+    const auto reject = [&](size_t offset, const std::string& message) {
       // Finding the place takes as long as the line is.
       const bool named = out.broken_records.names_next();
       out.broken_records.add(piece.file, " ", named ? place_in(record, json.substr(0, offset)) : "",
                              " ", message);
-    });
+    };
+    read_records(json, options, out.notes, encode_record, reject);
   }
   return out;
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/prepare/record_notes.h"
 #include "model/core/text.h"
 
 namespace rwkvtrain {
@@ -64,6 +65,7 @@ struct EncodedPiece {
   std::vector<uint16_t> tokens;
   std::vector<Run> runs;
   Faults broken_records;
+  RecordNotes notes;
 };
 
 }  // namespace rwkvtrain

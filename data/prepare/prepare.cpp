@@ -16,6 +16,9 @@ void check_options(const PrepareOptions& options) {
   if (options.format == "text" && !options.field.empty()) {
     throw InputError("--field picks a part of JSON records, but --format is text; leave one out");
   }
+  if (!options.prompt_field.empty() && options.field.empty()) {
+    throw InputError("--prompt-field needs --field, which names the field of each reply");
+  }
   if (options.seed < 0) throw InputError("--seed is ", options.seed, "; it must be at least 0");
   if (!(options.validation >= 0 && options.validation < 1)) {
     throw InputError("--validation is ", options.validation,
@@ -35,6 +38,7 @@ std::optional<int64_t> total_bytes(const std::vector<InputFile>& files) {
 // In the order of the input, so that the error is the same for any number of threads.
 void collect_faults(const Piece& piece, const EncodedPiece& encoded, bool skip_broken,
                     Prepared& result) {
+  result.notes.add_all(encoded.notes);
   result.foreign_files.add_all(piece.foreign_files);
   result.doubtful_texts.add_all(piece.doubtful_texts);
   result.skipped_records.add_all(piece.broken_records);
@@ -46,6 +50,11 @@ void collect_faults(const Piece& piece, const EncodedPiece& encoded, bool skip_b
 }
 
 [[noreturn]] void refuse_no_documents(const Prepared& result) {
+  if (result.notes.unwanted_records > 0) {
+    throw InputError("no document is left after leaving out ",
+                     with_commas(result.notes.unwanted_records),
+                     " labelled false or marked as not to be trained on; check the labels");
+  }
   for (const Faults* faults : {&result.skipped_records, &result.foreign_files}) {
     if (faults->count == 0) continue;
     throw InputError("no document is left after skipping ", with_commas(faults->count),
@@ -79,7 +88,7 @@ Prepared prepare(const PrepareOptions& options, const PrepareHooks& hooks) {
       } else if (task == 1) {
         for (const EncodedPiece& piece : unwritten) output.add(piece);
       } else {
-        encoded[task - 2] = encode_piece(pieces[task - 2], *tokenizer, options.field);
+        encoded[task - 2] = encode_piece(pieces[task - 2], *tokenizer, options);
       }
     });
     hooks.check_stop();  // first, since Ctrl-C also cuts off the program that feeds a pipe

@@ -29,6 +29,7 @@ struct Prepared {
   Faults skipped_records;
   Faults foreign_files;
   Faults doubtful_texts;
+  RecordNotes notes;
 };
 
 // Tokenizes the inputs into binidx on all threads; the files do not depend on how many there are.

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "data/chat.h"
+#include "data/prepare/options.h"
+#include "data/prepare/record_notes.h"
 
 namespace rwkvtrain {
 
@@ -16,9 +18,10 @@ struct Record {
 };
 
 // Hands over each record in `json`: usually one, none for a blank line, and several where they were
-// written without line breaks. `field` is PrepareOptions'. A broken one goes to `reject`, with its
-// offset in `json` and a message that goes on from "FILE line N " and ends with a remedy.
-void read_records(std::string_view json, const std::string& field,
+// written without line breaks. What is not used goes into `notes`. A broken record goes to
+// `reject`, with its offset in `json` and a message that goes on from "FILE line N " and ends with
+// a remedy.
+void read_records(std::string_view json, const PrepareOptions& options, RecordNotes& notes,
                   const std::function<void(const Record&)>& take,
                   const std::function<void(size_t, const std::string&)>& reject);
 

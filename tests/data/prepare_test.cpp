@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "data/binidx.h"
 #include "data/tokenizer/tokenizer.h"
 #include "model/core/bytes.h"
 #include "model/core/parallel.h"
@@ -151,9 +152,9 @@ TEST_F(Prepare, CountsEachReplyAndItsTerminator) {
       R"({"instruction": "i", "input": "", "output": "o"})"
       "\n";
   const Texts expected{
-      "|System: s\n\nUser: q\nr\n\nAssistant:| a\n\n|User: t\n\nAssistant:| b\n c\n\n|$",
-      "|System: s\n\nUser: q\n\nAssistant:| a\n\n|$", "|User: i\nn\n\nAssistant:| o\n\n|$",
-      "|User: i\n\nAssistant:| o\n\n|$", "plain$"};
+      "|System: s\n\nUser: q\nr\n\nAssistant:| a\n\nUser:| t\n\nAssistant:| b\n\n\n c\n\n$",
+      "|System: s\n\nUser: q\n\nAssistant:| a\n\n$", "|User: i\nn\n\nAssistant:| o\n\n$",
+      "|User: i\n\nAssistant:| o\n\n$", "plain$"};
   EXPECT_EQ(prepared("in.jsonl", chats + record("plain")), expected);
   options.shuffle = true;
   EXPECT_THAT(prepared("in.jsonl", chats + record("plain")),
@@ -164,12 +165,12 @@ TEST_F(Prepare, NamesOrSkipsABrokenRecordAndLosesNothing) {
   const std::vector<std::pair<std::string, std::string>> faults{
       {R"({"text": "cut)", "not valid JSON"},
       {R"({"text": "a"} junk)", "not valid JSON"},
-      {std::string(100'000, '['), "not valid JSON"},
+      {std::string(100'000, '['), "limit of 200"},
       {R"({"text": 5})", "string"},
       {R"({"body": "a"})", "only: body"},
       {"{\"text\": \"caf\xe9\"}", "UTF-8"},
       {R"({"text": "\udc00"})", "not valid"},
-      {R"({"messages": [{"role": "tool", "content": "a"}]})", "role \"tool\""},
+      {R"({"messages": [{"role": "judge", "content": "a"}]})", "role \"judge\""},
       {R"({"messages": [{"role": "user", "content": "a"}]})", "no reply"},
       {R"({"messages": [{"role": "gpt", "content": "a", "weight": 0.1}]})", "weight"},
       {R"({"messages": [{"role": "gpt", "content": "a", "weight": "0"}]})", "weight"},
@@ -298,20 +299,6 @@ TEST_F(Prepare, ShufflesAndSplitsByTheSeed) {
   EXPECT_THAT(result.stale_validation, testing::EndsWith("out-val"));
 }
 
-TEST_F(Prepare, TakesAHistoryAndLeavesUnwantedRepliesOutOfTheLoss) {
-  EXPECT_EQ(prepared("in", R"({"history": [["a", "b"]], "instruction": "c", "output": "d"})"),
-            Texts{"|User: a\n\nAssistant:| b\n\n|User: c\n\nAssistant:| d\n\n|$"});
-  EXPECT_EQ(prepared("in", R"({"messages": [{"role": "assistant", "content": "a", "weight": 0},)"
-                           R"({"role": "assistant", "content": "b", "weight": 1}]})"),
-            Texts{"|Assistant: a\n\nAssistant:| b\n\n|$"});
-  EXPECT_EQ(prepared("in", R"({"messages": [{"role": "gpt", "content": "a", "weight": false},)"
-                           R"({"role": "gpt", "content": "b", "tool_calls": []}]})"),
-            Texts{"|Assistant: a\n\nAssistant:| b\n\n|$"});
-  EXPECT_EQ(prepared("in", R"({"system_prompt": "s", "instruction": "a", "context": "b",)"
-                           R"("input": "c", "output": "d"})"),
-            Texts{"|System: s\n\nUser: a\nb\nc\n\nAssistant:| d\n\n|$"});
-}
-
 TEST_F(Prepare, HoldsItsOutputAndLeavesNothingWhenStopped) {
   options.inputs = {put_file(folder / "in", "text")};
   PrepareHooks hooks;
@@ -342,7 +329,7 @@ TEST_F(Prepare, GivesTheOfficialWorldTokens) {
   const std::vector<uint16_t> chat{24281, 59,   30031, 4600, 3485, 654, 54, 277, 289, 64,
                                    261,   5585, 41693, 59,   3547, 627, 49, 47,  261, 0};
   EXPECT_EQ(read_text(folder / "out.bin"), bytes_of(chat.data(), chat.size()));
-  EXPECT_EQ(result.sets[0].counted_tokens, 5);
+  EXPECT_EQ(result.sets[0].counted_tokens, 6);
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ TEST_F(PrepareCommand, ChatsAreTrainedAndScoredOnTheirReplies) {
   const Outcome prepared = command(words + Words{"--skip-broken", "--json"});
   ASSERT_TRUE(succeeded(prepared, {"skipped 1 broken record"}));
   const Numbers counts = numbers_in(prepared.out);
-  EXPECT_EQ(counts.at("/counted_tokens"), 16 * 7);
+  EXPECT_EQ(counts.at("/counted_tokens"), 16 * 8);
   EXPECT_EQ(counts.at("/validation/documents"), 4);
   EXPECT_EQ(counts.at("/skipped_records"), 1);
 
@@ -35,7 +35,7 @@ TEST_F(PrepareCommand, ChatsAreTrainedAndScoredOnTheirReplies) {
   EXPECT_LT(metrics().back().at("/validation_loss"), metrics().front().at("/loss"));
   const Outcome scored = command(
       {"eval", "run", "--data", "data/chats-val", "--context", "119", "--device", "cpu", "--json"});
-  EXPECT_EQ(numbers_in(scored.out).at("/tokens"), 4 * 7);
+  EXPECT_EQ(numbers_in(scored.out).at("/tokens"), 4 * 8);
 
   fs::remove(at("data/chats.mask"));
   EXPECT_TRUE(failed(train(data + Words{"train.steps=13"}), 2, {"cannot resume", "data.train"}));

@@ -81,7 +81,7 @@ class Session {
       show("\nUser: ");
       const std::optional<std::string> line = input.next();
       if (!line) return show("\n");
-      if (body_of_turn(*line).empty()) continue;
+      if (trim_blanks(*line).empty()) continue;
       turns.push_back({Role::User, *line});
       show("\nAssistant: ");
       reply(turns);

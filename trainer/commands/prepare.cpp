@@ -64,6 +64,12 @@ std::string as_text(const Prepared& result) {
       text += concat(", with a loss mask that counts ", with_commas(set.counted_tokens));
     }
   }
+  if (const int64_t count = result.notes.preference_records; count > 0) {
+    text += concat("\npreference records: ", with_commas(count));
+  }
+  if (const int64_t count = result.notes.unwanted_records; count > 0) {
+    text += concat("\nunwanted records left out: ", with_commas(count));
+  }
   return text;
 }
 
@@ -80,6 +86,8 @@ std::string as_json(const Prepared& result) {
   if (result.sets.size() > 1) json.object("validation", as_json(result.sets[1]));
   return json.integer("skipped_records", result.skipped_records.count)
       .integer("skipped_files", result.foreign_files.count)
+      .integer("preference_records", result.notes.preference_records)
+      .integer("unwanted_records", result.notes.unwanted_records)
       .text();
 }
 
@@ -108,6 +116,7 @@ int run_prepare(const PrepareCommandOptions& options) {
   log_faults(result.foreign_files, "left out", "non-text file");
   log_faults(result.doubtful_texts, "read", "doubtful text file");
   log_faults(result.skipped_records, "skipped", "broken record");
+  for (const std::string& note : describe_notes(result.notes)) log_info(note);
   if (!result.stale_validation.empty()) {
     log_warning(result.stale_validation,
                 " is from an earlier run, and its documents may now be in ",

@@ -74,15 +74,15 @@ Generator::Ending Generator::reply(std::span<const Turn> turns, int64_t max_toke
   bool terminated = false;
   const Ending ending = run(max_tokens, [&](std::string_view bytes) -> std::optional<Ending> {
     std::string fresh = std::exchange(held, {}).append(bytes);
-    if (const size_t end = fresh.find(kEndOfTurn); end != std::string::npos) {
+    if (const size_t end = fresh.find(kBlankLine); end != std::string::npos) {
       terminated = true;
       // The model must not read what its last token has beyond the terminator.
-      if (const size_t excess = fresh.size() - end - kEndOfTurn.size(); excess > 0) {
+      if (const size_t excess = fresh.size() - end - kBlankLine.size(); excess > 0) {
         queued_.clear();
         queue(bytes.substr(0, bytes.size() - excess));
       }
       fresh.erase(end);
-    } else if (fresh.ends_with(kEndOfTurn.front())) {
+    } else if (fresh.ends_with(kBlankLine.front())) {
       held.push_back(fresh.back());
       fresh.pop_back();
     }
@@ -90,7 +90,7 @@ Generator::Ending Generator::reply(std::span<const Turn> turns, int64_t max_toke
     if (!sink(text.add(fresh))) return Ending::Stopped;
     return terminated ? std::optional(Ending::Natural) : std::nullopt;
   });
-  if (!terminated) queue(kEndOfTurn.substr(held.size()));
+  if (!terminated) queue(kBlankLine.substr(held.size()));
   sink(text.finish());
   return ending;
 }

@@ -1,0 +1,46 @@
+#include "data/prepare/record_notes.h"
+
+#include "model/core/files.h"
+#include "model/core/text.h"
+
+namespace rwkvtrain {
+
+void RecordNotes::add_unread(std::string_view field) {
+  if (unread_fields.contains(field)) return;
+  unread_fields.emplace(field);
+  if (unread_fields.size() > kMaxUnreadFields) unread_fields.erase(--unread_fields.end());
+}
+
+void RecordNotes::add_all(const RecordNotes& other) {
+  preference_records += other.preference_records;
+  unwanted_records += other.unwanted_records;
+  for (const std::string& field : other.unread_fields) add_unread(field);
+}
+
+std::vector<std::string> describe_notes(const RecordNotes& notes) {
+  const auto records = [](int64_t count, const char* kind) {
+    return concat(with_commas(count), kind, count == 1 ? " record" : " records");
+  };
+  std::vector<std::string> lines;
+  if (notes.preference_records > 0) {
+    lines.push_back(concat("took the chosen reply of ",
+                           records(notes.preference_records, " preference"),
+                           "; \"rejected\" is not used"));
+  }
+  if (notes.unwanted_records > 0) {
+    lines.push_back(concat("left out ", records(notes.unwanted_records, ""),
+                           " labelled false or marked as not to be trained on"));
+  }
+  if (!notes.unread_fields.empty()) {
+    std::string names;
+    for (const std::string& name : notes.unread_fields) {
+      names += concat(names.empty() ? "" : ", ", printable(name));
+    }
+    const bool is_full = notes.unread_fields.size() == RecordNotes::kMaxUnreadFields;
+    lines.push_back(
+        concat("these fields were not read: ", names, is_full ? ", and perhaps more" : ""));
+  }
+  return lines;
+}
+
+}  // namespace rwkvtrain
