@@ -157,7 +157,8 @@ BpeVocabulary tokenizer_json::bpe_of(const Json& json, const std::string& name) 
   const Json& merges = at(json, "/model/merges");
   if (const char* feature = merges.IsArray() ? foreign_feature(json) : "it has no model.merges") {
     throw InputError(name, " is not a tokenizer of GPT-2's kind: ", feature,
-                     "; give GPT-2's tokenizer.json or folder, or a World vocabulary");
+                     "; give the folder or the tokenizer.json of a GPT-2 or an RWKV release, or a "
+                     "World vocabulary");
   }
   Builder builder;
   builder.file = name;

@@ -5,6 +5,7 @@
 #include <bitset>
 #include <numeric>
 
+#include "data/token_record.h"
 #include "data/tokenizer/bpe.h"
 #include "data/tokenizer/tokenizer_json.h"
 #include "data/tokenizer/trie.h"
@@ -12,6 +13,7 @@
 #include "model/core/bytes.h"
 #include "model/core/files.h"
 #include "model/core/hash.h"
+#include "model/io/hugging_face_folder.h"
 
 namespace rwkvtrain {
 namespace {
@@ -89,7 +91,8 @@ class WorldTokenizer final : public Tokenizer {
 };
 
 // The file that defines a folder's tokenizer. Empty if it has none.
-std::filesystem::path tokenizer_file_in(const std::filesystem::path& folder) {
+std::filesystem::path tokenizer_file_in(const std::filesystem::path& path) {
+  const std::filesystem::path folder = resolve_hub_cache(path);
   for (const char* name : {kWorldVocabularyFile, kBpeFileName, kBpeVocabFile}) {
     if (is_present(folder / name)) return folder / name;
   }
@@ -97,6 +100,7 @@ std::filesystem::path tokenizer_file_in(const std::filesystem::path& folder) {
 }
 
 std::unique_ptr<Tokenizer> open_tokenizer_file(const std::filesystem::path& path) {
+  if (path.extension() == kTokenRecordExtension) return read_token_record(path).open_tokenizer();
   if (is_one_of_bpe_pair(path)) return make_bpe_tokenizer(read_bpe_pair(path.parent_path()));
   const std::string name = path.string();
   std::string text = read_vocabulary_text(path, "; give a World vocabulary or a tokenizer.json");

@@ -9,7 +9,7 @@
 
 namespace rwkvtrain {
 
-constexpr uint16_t kEndOfDocument = 0;  // for bytes and World vocabularies; otherwise ask
+constexpr uint16_t kEndOfDocument = 0;  // of bytes and World vocabularies; see end_of_document()
 constexpr int64_t kByteVocabulary = 257;
 
 enum class TokenizerKind { Bytes, World, Bpe };
@@ -48,7 +48,8 @@ std::unique_ptr<Tokenizer> parse_tokenizer(TokenizerKind kind, std::string_view 
                                            const std::string& name_for_messages);
 
 // `name` is "bytes" (id = byte + 1) or the path of a World vocabulary, a tokenizer.json (RWKV's or
-// GPT-2's), GPT-2's vocab.json, or a folder that holds one of these. Throws InputError.
+// GPT-2's), GPT-2's vocab.json, a folder that holds one of these, or the .meta file that `prepare`
+// writes. Throws InputError.
 std::unique_ptr<Tokenizer> open_tokenizer(const std::string& name);
 
 // Whether `folder` has a file under one of the names that open_tokenizer looks for. Opening it can

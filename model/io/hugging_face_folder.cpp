@@ -13,9 +13,10 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr const char* kIndexSuffix = ".index.json";
+constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr int kMaxJsonDepth = 32;
 
-// True also of a link that leads nowhere, which deserves a message of its own.
+// Also true of a broken link, which open_member reports as such.
 bool is_listed(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
@@ -67,29 +68,36 @@ std::set<fs::path> shards_in(const fs::path& index) {
                    missing.front(), missing.size() > 1 ? ", ..." : "", "); finish the download");
 }
 
-// In transformers' order of preference.
-std::set<fs::path> weight_files(const fs::path& folder) {
+// The model's weights, or the index of their shards, in transformers' order of preference.
+std::optional<fs::path> find_weights(const fs::path& folder) {
   for (const std::string name : {kHuggingFaceWeights, "pytorch_model.bin"}) {
-    if (is_listed(folder / name)) return {folder / name};
-    if (is_listed(folder / (name + kIndexSuffix))) return shards_in(folder / (name + kIndexSuffix));
+    if (is_listed(folder / name)) return folder / name;
+    if (is_listed(folder / (name + kIndexSuffix))) return folder / (name + kIndexSuffix);
+  }
+  return {};
+}
+
+std::set<fs::path> weight_files(const fs::path& folder) {
+  if (const std::optional<fs::path> weights = find_weights(folder)) {
+    return weights->string().ends_with(kIndexSuffix) ? shards_in(*weights) : std::set{*weights};
   }
   throw InputError(folder.string(), " has a config.json but no weights: no model.safetensors or ",
                    "pytorch_model.bin, and no ", kIndexSuffix, " that lists their shards; finish ",
                    "the download, or name the model's file");
 }
 
-// The cache keeps each revision of a repository in snapshots/, and names the current one in refs/.
-std::optional<fs::path> current_snapshot(const fs::path& repository) {
-  if (!is_listed(repository / "snapshots") || !is_listed(repository / "refs/main")) return {};
-  const MappedFile reference(repository / "refs/main");
-  const std::string_view revision = reference.bytes();
-  return repository / "snapshots" / revision.substr(0, revision.find_first_of("\r\n"));
+std::optional<std::string> find_adapter_file(const fs::path& folder) {
+  for (const char* name : {"adapter_model.safetensors", "adapter_model.bin", kAdapterConfig}) {
+    if (is_listed(folder / name)) return name;
+  }
+  return {};
 }
 
 bool is_part_of_folder(const std::string& name) {
   const bool is_shard = (name.starts_with("model-") || name.starts_with("pytorch_model-")) &&
                         name.find("-of-") != std::string::npos;
-  return is_shard || name == kHuggingFaceConfig || name.ends_with(kIndexSuffix);
+  return is_shard || name == kHuggingFaceConfig || name == kAdapterConfig ||
+         name.ends_with(kIndexSuffix);
 }
 
 }  // namespace
@@ -138,14 +146,47 @@ void HuggingFaceConfig::expect(const std::string& key, const std::string& json) 
                    " is supported; this variant of the model cannot be loaded");
 }
 
+fs::path resolve_hub_cache(const fs::path& path) {
+  const fs::path snapshots = path / "snapshots";
+  if (!is_listed(snapshots)) return path;
+  if (is_listed(path / "refs/main")) {
+    const MappedFile reference(path / "refs/main");
+    const std::string_view revision = reference.bytes();
+    return snapshots / revision.substr(0, revision.find_first_of("\r\n"));
+  }
+  // A download of a given commit or tag leaves no refs/main.
+  if (!is_listed(path / "blobs")) return path;
+  std::error_code ignored;
+  const std::vector<fs::path> revisions(fs::directory_iterator(snapshots, ignored), {});
+  if (revisions.size() <= 1) return revisions.empty() ? path : revisions.front();
+  throw InputError(path.string(), " holds ", revisions.size(),
+                   " revisions, and none is main; name ", "one of the folders in ",
+                   snapshots.string());
+}
+
 std::optional<fs::path> find_hugging_face_folder(const fs::path& path) {
-  fs::path folder = current_snapshot(path).value_or(path);
+  fs::path folder = resolve_hub_cache(path);
   if (std::error_code ignored;
       !fs::is_directory(path, ignored) && is_part_of_folder(path.filename().string())) {
     folder = folder_of(path);
   }
-  if (is_listed(folder / kHuggingFaceConfig)) return folder;
+  if (is_listed(folder / kHuggingFaceConfig) || find_adapter_file(folder)) return folder;
   return {};
+}
+
+void refuse_adapter_folder(const fs::path& folder) {
+  const std::optional<std::string> adapter = find_adapter_file(folder);
+  if (!adapter) return;
+  const std::optional<fs::path> weights = find_weights(folder);
+  if (!weights) {
+    throw InputError(
+        folder.string(), " holds an adapter (", *adapter, "), not a whole model. ",
+        "Merge it into its base model with PEFT's merge_and_unload, and name the result");
+  }
+  throw InputError(
+      folder.string(), " holds an adapter (", *adapter, ") beside a model, and ",
+      "rwkvtrain cannot apply it. Merge the two with PEFT's merge_and_unload, or name ",
+      weights->string(), " to load the model without the adapter");
 }
 
 TensorFile read_hugging_face_tensors(const fs::path& folder) {

@@ -13,7 +13,9 @@ namespace rwkvtrain {
 
 constexpr const char* kHuggingFaceConfig = "config.json";
 constexpr const char* kHuggingFaceWeights = "model.safetensors";
-constexpr const char* kHuggingFaceVocabulary = "rwkv_vocab_v20230424.txt";  // in RWKV releases
+constexpr const char* kHuggingFaceVocabulary = "rwkv_vocab_v20230424.txt";  // in some RWKV folders
+// In the metadata of the weights of a folder that `export` wrote.
+constexpr const char* kOwnExportKey = "rwkvtrain_export";
 
 // The top level of a config.json. A key that is null counts as absent.
 class HuggingFaceConfig {
@@ -34,9 +36,16 @@ class HuggingFaceConfig {
   std::map<std::string, std::string> values_;  // each as JSON text
 };
 
-// The folder that a path stands for: itself, the snapshot of a repository in the hub's cache, or
-// the folder around a config.json, an index or a shard. Nothing if it is none of these.
+// The current snapshot, if `path` is a repository (models--...) in the hub's cache; else `path`.
+std::filesystem::path resolve_hub_cache(const std::filesystem::path& path);
+
+// The folder of a model or of a PEFT adapter that a path stands for: the path itself, its snapshot
+// in the hub's cache, or the folder around a config, an index or a shard. Nothing if there is none.
 std::optional<std::filesystem::path> find_hugging_face_folder(const std::filesystem::path& path);
+
+// Throws if the folder holds a PEFT adapter. transformers applies an adapter that lies beside a
+// model's weights, so the weights alone would be another model than the folder's.
+void refuse_adapter_folder(const std::filesystem::path& folder);
 
 // The tensors of model.safetensors or pytorch_model.bin, or of all their shards, under the folder's
 // own names less a leading "model.". The result's path is the folder.

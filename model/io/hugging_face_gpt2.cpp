@@ -81,7 +81,7 @@ std::vector<std::string> notes_on(const HuggingFaceConfig& config) {
   return {concat("the dropout in ", config.path().string(), " (", rates, ") is ignored")};
 }
 
-// A name that we do not know stays, for the check of the tensors to refuse.
+// An unknown name is kept, so that ModelFile refuses the tensor by name.
 void add_under_our_name(StoredTensor tensor, TensorFile& file) {
   if (tensor.name.starts_with(kPrefix)) tensor.name.erase(0, kPrefix.size());
   const auto [layer, rest] = split_layer(tensor.name, "h.");
@@ -90,7 +90,7 @@ void add_under_our_name(StoredTensor tensor, TensorFile& file) {
   file.tensors.push_back(std::move(tensor));
 }
 
-// In blocks, since the matrix may be large.
+// Compares a block at a time, since the matrices may be large.
 bool same_values(const StoredTensor& a, const StoredTensor& b) {
   if (a.shape != b.shape) return false;
   constexpr int64_t kBlock = 1 << 16;
@@ -110,9 +110,9 @@ void add_tied_head(const StoredTensor& head, TensorFile& file) {
   const auto embedding = std::ranges::find(file.tensors, "emb.weight", &StoredTensor::name);
   if (embedding == file.tensors.end()) return file.tensors.push_back(head.named("emb.weight"));
   if (same_values(head, *embedding)) return;
-  throw InputError(
-      file.path.string(), ": ", kTiedHead, " differs from wte.weight, and a GPT-2 here ",
-      "has one matrix for both. Remove one of the two, or use a model with a tied head");
+  throw InputError(file.path.string(), ": ", kTiedHead,
+                   " differs from wte.weight, and a GPT-2 here ",
+                   "has one matrix for both; use a model with a tied head");
 }
 
 TensorFile read(TensorFile file, const HuggingFaceConfig& config) {

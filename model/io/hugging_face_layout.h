@@ -13,6 +13,7 @@ namespace rwkvtrain {
 struct HuggingFaceModel {
   std::string config;  // the text of config.json
   std::vector<OutputTensor> tensors;
+  std::vector<std::shared_ptr<const void>> memory;  // keeps the tensors' values alive
   std::string caveat;  // what that class will compute differently, if anything
 };
 

@@ -5,14 +5,19 @@
 #include <utility>
 
 #include "model/core/errors.h"
+#include "model/io/head_norm_scaling.h"
 #include "model/io/renaming.h"
 
 namespace rwkvtrain {
 namespace {
 
 constexpr std::string_view kFusedMixes = "attn.x_x";
+// RWKV's own class keeps the official names, with this before all but head.weight.
+constexpr std::string_view kReleasePrefix = "rwkv7.";
+// In the config.json of our exports: the weights are scaled as head_norm_scaling.h describes.
+constexpr const char* kScaledKey = "rwkvtrain_head_norm_scaled";
 
-// Their names, less the "model." that all but the head have.
+// flash-linear-attention's names, without the "model." that all but the head have.
 constexpr Renaming kOutsideBlocks[] = {
     {"emb.weight", "embeddings.weight"},
     {"ln_out.weight", "norm.weight"},
@@ -70,14 +75,41 @@ void add_mixes(const StoredTensor& fused, const std::string& block, TensorFile& 
   }
 }
 
-// A name that we do not know stays, for the check of the tensors to refuse.
+// An unknown name is kept, so that ModelFile refuses the tensor by name.
 void add_under_our_name(StoredTensor tensor, TensorFile& file) {
   if (tensor.name.starts_with("model.")) tensor.name.erase(0, tensor.name.find('.') + 1);
+  if (tensor.name.starts_with(kReleasePrefix)) tensor.name.erase(0, kReleasePrefix.size());
   const auto [layer, rest] = split_layer(tensor.name, "layers.");
   const std::string block = layer.empty() ? "" : concat("blocks.", layer, ".");
   if (rest == kFusedMixes) return add_mixes(tensor, block, file);
   rename_as_ours(tensor, layer, layer.empty() ? Renamings(kOutsideBlocks) : kInBlocks, rest);
   file.tensors.push_back(std::move(tensor));
+}
+
+bool has_hugging_face_names(const TensorFile& file) {
+  return std::ranges::any_of(file.tensors, [](const StoredTensor& tensor) {
+    return tensor.name.starts_with(kReleasePrefix) ||
+           tensor.name.find(".attn.w_lora.") != std::string::npos;
+  });
+}
+
+TensorFile with_official_names(TensorFile file) {
+  for (StoredTensor& tensor : std::exchange(file.tensors, {})) {
+    add_under_our_name(std::move(tensor), file);
+  }
+  file.sort_by_name();
+  return file;
+}
+
+// transformers builds as many layers as the config states, whatever the weights hold.
+void check_layer_count(const TensorFile& file, const HuggingFaceConfig& config) {
+  const std::optional<int64_t> stated = config.integer("num_hidden_layers");
+  const int64_t stored = std::ranges::count_if(file.tensors, [](const StoredTensor& tensor) {
+    return tensor.name.starts_with("blocks.") && tensor.name.ends_with(".ffn.key.weight");
+  });
+  if (!stated || stored == 0 || stored == *stated) return;
+  throw InputError(config.path().string(), ": num_hidden_layers is ", *stated, ", but the weights ",
+                   "have ", stored, " layers; correct it, or download the model again");
 }
 
 TensorFile read(TensorFile stored, const HuggingFaceConfig& config) {
@@ -86,10 +118,19 @@ TensorFile read(TensorFile stored, const HuggingFaceConfig& config) {
   config.expect("norm_eps", "1e-5");
   config.expect("norm_first", "true");
   config.expect("norm_bias", "true");
-  if (config.flag("tie_word_embeddings", false) && stored.find("lm_head.weight") == nullptr) {
-    stored.tensors.push_back(stored.at("embeddings.weight").named("lm_head.weight"));
+  // An export of ours is unscaled unless its config says otherwise.
+  const bool is_scaled = has_hugging_face_names(stored) &&
+                         config.flag(kScaledKey, !stored.metadata.contains(kOwnExportKey));
+  TensorFile file = with_official_names(std::move(stored));
+  check_layer_count(file, config);
+  const StoredTensor* embedding = file.find("emb.weight");
+  if (config.flag("tie_word_embeddings", false) && embedding != nullptr &&
+      file.find("head.weight") == nullptr) {
+    file.tensors.push_back(embedding->named("head.weight"));
+    file.sort_by_name();
   }
-  return from_fla_names(std::move(stored));
+  if (is_scaled) return scaled_from_hugging_face(std::move(file));
+  return file;
 }
 
 bool holds(const ModelSpec& spec) { return spec.is_plain_rwkv7(); }
@@ -113,6 +154,7 @@ std::string config_of(const ModelSpec& spec, DType dtype, int64_t end_of_documen
       {"norm_first", true},
       {"norm_bias", true},
       {"norm_eps", 1e-5},
+      {kScaledKey, true},
       {"fuse_norm", false},
       {"tie_word_embeddings", false},
       {"bos_token_id", end_of_document},
@@ -123,17 +165,15 @@ std::string config_of(const ModelSpec& spec, DType dtype, int64_t end_of_documen
 
 HuggingFaceModel write(const ModelFile& model, DType dtype,
                        std::optional<int64_t> end_of_document) {
-  HuggingFaceModel result{.config = config_of(model.spec(), dtype, end_of_document.value_or(0))};
-  for (const OutputTensor& tensor : official_tensors(model, dtype, Unused::Omit)) {
+  const ModelFile scaled(scaled_for_hugging_face(model.file()));
+  HuggingFaceModel result{.config = config_of(model.spec(), dtype, end_of_document.value_or(0)),
+                          .memory = scaled.file().memory};
+  for (const OutputTensor& tensor : official_tensors(scaled, dtype, Unused::Omit)) {
     const auto [layer, rest] = split_layer(tensor.name, "blocks.");
     const std::string prefix = layer.empty() ? (rest == "head.weight" ? "" : "model.")
                                              : concat("model.layers.", layer, ".");
     result.tensors.push_back(
         renamed(tensor, prefix, layer.empty() ? Renamings(kOutsideBlocks) : kInBlocks, rest));
-  }
-  if (const int64_t size = model.spec().head_size; size != 64) {
-    result.caveat = concat("flash-linear-attention takes ", size, "e-5 as the epsilon of a head's ",
-                           "norm where RWKV-7 has 64e-5, so its logits will differ from ours");
   }
   return result;
 }
@@ -142,18 +182,14 @@ HuggingFaceModel write(const ModelFile& model, DType dtype,
 
 const HuggingFaceLayout kRwkv7Layout{"rwkv7", "a plain RWKV-7", read, holds, write};
 
-bool has_fla_names(const TensorFile& file) {
-  return std::ranges::any_of(file.tensors, [](const StoredTensor& tensor) {
-    return tensor.name.find(".attn.w_lora.") != std::string::npos;
-  });
-}
-
-TensorFile from_fla_names(TensorFile file) {
-  for (StoredTensor& tensor : std::exchange(file.tensors, {})) {
-    add_under_our_name(std::move(tensor), file);
+TensorFile from_hugging_face_rwkv7(TensorFile file) {
+  if (!has_hugging_face_names(file)) return file;
+  file = with_official_names(std::move(file));
+  if (needs_head_norm_scaling(file) && file.metadata.contains(kOwnExportKey)) {
+    throw InputError(file.path.string(), " is part of an exported folder, and cannot be read ",
+                     "without that folder's config.json; name the folder");
   }
-  file.sort_by_name();
-  return file;
+  return scaled_from_hugging_face(std::move(file));
 }
 
 }  // namespace rwkvtrain

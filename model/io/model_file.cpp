@@ -7,6 +7,7 @@
 
 #include "model/io/model_tensors.h"
 #include "model/io/shape_metadata.h"
+#include "model/io/unsupported_contents.h"
 #include "model/language_model.h"
 #include "model/weights.h"
 
@@ -19,44 +20,6 @@ bool has_name_with(const TensorFile& file, std::string_view part) {
   });
 }
 
-// 4, 5 or 6, by the tensors that each version introduced; otherwise 0.
-int older_version(const TensorFile& file) {
-  if (has_name_with(file, ".time_maa_")) return 6;
-  if (!has_name_with(file, ".time_mix_k")) return 0;
-  return has_name_with(file, ".ln_x.") || has_name_with(file, ".time_faaaa") ? 5 : 4;
-}
-
-// Whether some layer's mixer has tensors, but none of RWKV-7's mixes.
-bool has_other_mixers(const TensorFile& file) {
-  std::map<std::string, bool> shifts;  // by "blocks.N"
-  for (const StoredTensor& tensor : file.tensors) {
-    const size_t att = tensor.name.find(".att.");
-    if (att == std::string::npos) continue;
-    shifts[tensor.name.substr(0, att)] |= tensor.name.find(".att.x_") == att;
-  }
-  return std::any_of(shifts.begin(), shifts.end(), [](const auto& each) { return !each.second; });
-}
-
-void refuse_other_models(const TensorFile& file) {
-  const std::string name = file.path.string();
-  if (const int version = older_version(file); version != 0) {
-    throw InputError(name, " is an RWKV-", version, " model, and only RWKV-7 can be loaded",
-                     "; use an RWKV-7 (x070) checkpoint");
-  }
-  if (has_name_with(file, ".attn.c_attn.")) {
-    throw InputError(name, " has GPT-2's tensors, which do not tell the number of heads; name its ",
-                     "Hugging Face folder, with config.json and model.safetensors in it");
-  }
-  if (!has_name_with(file, "blocks.") || !has_name_with(file, ".att.")) {
-    throw InputError(name, " is not an RWKV-7 model: it has no tensor named blocks.N.att.*",
-                     "; check that it is the right file");
-  }
-  if (has_other_mixers(file)) {
-    throw InputError(name, " has layers that are not RWKV-7's, and lacks the metadata that states ",
-                     "their sizes; use the .safetensors as rwkvtrain wrote it");
-  }
-}
-
 // N of a name that starts "blocks.N.", or -1.
 int64_t layer_of(std::string_view name) {
   constexpr std::string_view kPrefix = "blocks.";
@@ -67,11 +30,47 @@ int64_t layer_of(std::string_view name) {
   return layer;
 }
 
-// A gap in the numbers is left for the check of the tensors to name.
+// Only the norms count, which every layer has, so that a stray tensor does not pass for a layer.
+// A gap in the numbers is left for check_tensors to name.
 int64_t count_layers(const TensorFile& file) {
   int64_t last = 0;
-  for (const StoredTensor& tensor : file.tensors) last = std::max(last, layer_of(tensor.name));
+  for (const StoredTensor& tensor : file.tensors) {
+    if (tensor.name.ends_with(".ln1.weight") || tensor.name.ends_with(".ln2.weight")) {
+      last = std::max(last, layer_of(tensor.name));
+    }
+  }
   return last + 1;
+}
+
+// Whether some layer's mixer has tensors, but none of RWKV-7's mixes.
+bool has_other_mixers(const TensorFile& file) {
+  const int64_t layers = count_layers(file);
+  std::map<int64_t, bool> has_mixes;  // by layer
+  for (const StoredTensor& tensor : file.tensors) {
+    const size_t att = tensor.name.find(".att.");
+    const int64_t layer = layer_of(tensor.name);
+    if (att == std::string::npos || layer < 0 || layer >= layers) continue;
+    has_mixes[layer] |= tensor.name.find(".att.x_") == att;
+  }
+  return std::ranges::any_of(has_mixes, [](const auto& each) { return !each.second; });
+}
+
+void refuse_other_models(const TensorFile& file) {
+  const std::string name = file.path.string();
+  if (has_name_with(file, ".attn.c_attn.")) {
+    throw InputError(name, " has GPT-2's tensors, which do not tell the number of heads; name its ",
+                     "Hugging Face folder, with config.json and model.safetensors in it");
+  }
+  if (!has_name_with(file, "blocks.") || !has_name_with(file, ".att.")) {
+    throw InputError(
+        name, " is not an RWKV-7 model: it has no tensor named blocks.N.att.*",
+        file.tensors.empty() ? "" : concat(" (its first is ", printable(file.tensors[0].name), ")"),
+        "; check that it is the right file");
+  }
+  if (has_other_mixers(file)) {
+    throw InputError(name, " has layers that are not RWKV-7's, and lacks the metadata that states ",
+                     "their sizes; use the .safetensors as rwkvtrain wrote it");
+  }
 }
 
 int64_t matrix_size(const TensorFile& file, const std::string& name, int axis) {
@@ -83,7 +82,7 @@ int64_t matrix_size(const TensorFile& file, const std::string& name, int axis) {
   return shape[axis];
 }
 
-// The first layer never uses its value projection, so it has a say only when it is alone.
+// The first layer never uses its v1, so that sets the rank only in a model of one layer.
 int64_t value_rank(const TensorFile& file, const ModelSpec& spec) {
   if (spec.layers > 1) return matrix_size(file, "blocks.1.att.v1", 1);
   const StoredTensor* unused = file.find("blocks.0.att.v1");
@@ -106,6 +105,7 @@ ModelSpec infer_spec(const TensorFile& file) {
 }
 
 ModelSpec read_spec(const TensorFile& file) {
+  refuse_unsupported_contents(file);
   const std::optional<ModelSpec> stated = stated_spec(file);
   const ModelSpec spec = stated ? *stated : infer_spec(file);
   try {
@@ -142,16 +142,20 @@ void check_tensors(const TensorFile& file, const ModelSpec& spec) {
     tensor_for(file, parameter);
     known.insert(parameter.name);
   }
-  for (const StoredTensor& tensor : file.tensors) {
-    if (known.contains(tensor.name)) continue;
-    if (layer_of(tensor.name) >= spec.layers) {
-      throw InputError(file.path.string(), " has more layers than the ", spec.layers,
-                       " that its config or metadata states; mend that, or download it again");
-    }
-    throw InputError(file.path.string(), " holds the tensor ", printable(tensor.name), ", which ",
-                     spec.is_gpt2() ? "GPT-2" : "RWKV-7",
-                     " does not have; remove it, or merge it into the weights");
+  if (count_layers(file) > spec.layers) {
+    throw InputError(file.path.string(), " has more layers than the ", spec.layers,
+                     " that its config or metadata states; correct that, or download it again");
   }
+  std::vector<std::string_view> strays;
+  for (const StoredTensor& tensor : file.tensors) {
+    if (!known.contains(tensor.name)) strays.push_back(tensor.name);
+  }
+  if (strays.empty()) return;
+  const char* architecture = spec.is_gpt2() ? "GPT-2" : "RWKV-7";
+  throw InputError(file.path.string(), " holds the stray tensor ", printable(strays.front()),
+                   strays.size() > 1 ? concat(" and ", strays.size() - 1, " more") : "", ", which ",
+                   architecture, " does not have. The model may be a variant whose ",
+                   "results depend on that, so it cannot be loaded; use a plain ", architecture);
 }
 
 template <class T>

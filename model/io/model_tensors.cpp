@@ -14,6 +14,13 @@ TensorFile read_folder(const std::filesystem::path& folder) {
   return layout.read(read_hugging_face_tensors(folder), config);
 }
 
+// Whether the path names a folder's weights in particular, and not the folder as a whole.
+bool names_weights(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return !std::filesystem::is_directory(path, ignored) &&
+         !path.filename().string().ends_with(kHuggingFaceConfig);
+}
+
 }  // namespace
 
 TensorFile read_tensor_file(const MappedFile& file) {
@@ -28,14 +35,16 @@ TensorFile read_tensor_file(const MappedFile& file) {
 }
 
 TensorFile read_model_tensors(const std::filesystem::path& path) {
-  if (const auto folder = find_hugging_face_folder(path)) return read_folder(*folder);
+  if (const auto folder = find_hugging_face_folder(path)) {
+    if (!names_weights(path)) refuse_adapter_folder(*folder);
+    return read_folder(*folder);
+  }
   TensorFile file = read_tensor_file(MappedFile(path));
   if (file.find("emb.weight") != nullptr) return file;
   if (path.filename() == kHuggingFaceWeights || path.filename() == "pytorch_model.bin") {
-    const auto folder = find_hugging_face_folder(path.parent_path() / kHuggingFaceConfig);
-    if (folder) return read_folder(*folder);
+    if (is_present(folder_of(path) / kHuggingFaceConfig)) return read_folder(folder_of(path));
   }
-  return has_fla_names(file) ? from_fla_names(std::move(file)) : file;
+  return from_hugging_face_rwkv7(std::move(file));
 }
 
 }  // namespace rwkvtrain

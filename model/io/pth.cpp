@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <set>
 
 #include "model/io/pickle.h"
 #include "model/io/zip.h"
@@ -13,6 +15,7 @@ using Kind = PickleValue::Kind;
 using Items = std::vector<const PickleValue*>;
 
 constexpr size_t kMaxNameBytes = 512;
+constexpr size_t kMaxMetadataBytes = 4096;
 constexpr std::string_view kRebuildParameter = "torch._utils._rebuild_parameter";
 // Protocol 2, then the first bytes of torch's ten-byte magic number.
 constexpr std::string_view kLegacyMagic = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46";
@@ -167,6 +170,48 @@ std::string top_folder(const std::string& file_name, const ZipEntries& entries) 
                    "; if this is an archive with a model inside, unpack it first");
 }
 
+// Each zip entry metadata/KEY holds one value. torch.load ignores them.
+Metadata metadata_in(const ZipEntries& entries, const std::string& folder) {
+  const std::string prefix = folder + "metadata/";
+  Metadata metadata;
+  for (const auto& [name, bytes] : entries) {
+    if (name.starts_with(prefix) && bytes.size() <= kMaxMetadataBytes) {
+      metadata.emplace(name.substr(prefix.size()), bytes);
+    }
+  }
+  return metadata;
+}
+
+// Adds the layers' tensors that a training checkpoint keeps outside its state dict, such as an
+// adapter under a key of its own, so that ModelFile sees them. Other copies of the weights (a
+// moving average) and the optimizer's state are left out. `file` must be sorted.
+void add_layer_tensors_beside(const PickleValue& state, const PickleValue& root,
+                              const ZipEntries& entries, const std::string& folder,
+                              TensorFile& file) {
+  const std::string file_name = file.path.string();
+  std::map<std::string, StoredTensor> found;
+  const auto search = [&](const PickleValue& dict) {
+    for (size_t i = 0; i < dict.items.size() && std::ssize(found) < kMaxTensors; i += 2) {
+      const std::string& key = dict.items[i]->text;
+      const PickleValue& value = *dict.items[i + 1];
+      if (key.size() > kMaxNameBytes) continue;
+      const std::string name = without_prefixes(key);
+      const bool is_of_layer = name.starts_with("blocks.") || name.starts_with("base_model.");
+      const bool is_tensor =
+          is_call_of(value, kRebuildTensor, 4) || is_call_of(value, kRebuildParameter, 1);
+      if (!is_of_layer || !is_tensor || file.find(name) != nullptr) continue;
+      found.emplace(name, TensorReader(file_name, entries, folder, key).read(&value));
+    }
+  };
+  std::set<const PickleValue*> dicts{&root};  // a set, since a pickle can repeat one many times
+  for (const PickleValue* item : root.items) {
+    if (item->kind == Kind::Dict && item != &state) dicts.insert(item);
+  }
+  for (const PickleValue* dict : dicts) search(*dict);
+  for (auto& [name, tensor] : found) file.tensors.push_back(std::move(tensor));
+  file.sort_by_name();
+}
+
 }  // namespace
 
 std::string_view storage_type_of(DType dtype) {
@@ -201,7 +246,9 @@ TensorFile read_pth(const MappedFile& file) {
     throw InputError(file_name, " does not hold a dictionary of at most ", with_commas(kMaxTensors),
                      " tensors; save the weights with torch.save(model.state_dict(), path)");
   }
-  TensorFile result{.path = file.path(), .memory = {std::make_shared<MappedFile>(file)}};
+  TensorFile result{.path = file.path(),
+                    .metadata = metadata_in(entries, folder),
+                    .memory = {std::make_shared<MappedFile>(file)}};
   for (size_t i = 0; i < state.items.size(); i += 2) {
     const PickleValue& key = *state.items[i];
     if (key.kind != Kind::String || key.text.size() > kMaxNameBytes) {
@@ -212,6 +259,8 @@ TensorFile read_pth(const MappedFile& file) {
         TensorReader(file_name, entries, folder, key.text).read(state.items[i + 1]));
   }
   result.sort_by_name();
+  if (&state != &pickle.root())
+    add_layer_tensors_beside(state, pickle.root(), entries, folder, result);
   return result;
 }
 

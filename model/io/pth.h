@@ -13,7 +13,8 @@ std::string_view storage_type_of(DType dtype);  // "torch.FloatStorage"
 bool looks_like_pth(std::string_view bytes);
 
 // The state dict that torch.save wrote, without the prefixes that wrappers add to its names. It
-// runs no code, and leaves the data mapped. Throws InputError.
+// runs no code, and leaves the data mapped. The zip's entries metadata/KEY become the result's
+// metadata. Throws InputError.
 TensorFile read_pth(const MappedFile& file);
 
 }  // namespace rwkvtrain

@@ -101,8 +101,9 @@ void TensorFile::sort_by_name() {
       std::adjacent_find(tensors.begin(), tensors.end(),
                          [](const auto& a, const auto& b) { return a.name == b.name; });
   if (twice != tensors.end()) {
-    throw InputError(path.string(), " holds the tensor ", printable(twice->name),
-                     " twice; save it again with one");
+    throw InputError(
+        path.string(), " holds the tensor ", printable(twice->name),
+        " twice, so its values are ambiguous; save the model again, or download it again");
   }
 }
 

@@ -47,7 +47,7 @@ struct TensorFile {
   std::vector<StoredTensor> tensors;  // sorted by name
   Metadata metadata;
   std::vector<std::shared_ptr<const void>> memory;
-  std::vector<std::string> notes;  // what the user should be told of how it was read
+  std::vector<std::string> notes;  // messages for the user about how it was read
 
   const StoredTensor* find(const std::string& name) const;
   const StoredTensor& at(const std::string& name) const;  // throws InputError when it is missing
@@ -58,7 +58,7 @@ struct TensorFile {
 
 std::string describe_shape(const std::vector<int64_t>& shape);  // [1, 1, 768]
 
-// But for axes of size 1: converters store a vector as [C] or as [1, 1, C].
+// Ignores axes of size 1, since converters store a vector as [C] or as [1, 1, C].
 bool same_shape(std::vector<int64_t> a, std::vector<int64_t> b);
 
 // Whether a shape from a file is within the limits, so that no size made from it overflows.

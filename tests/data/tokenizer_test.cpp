@@ -137,12 +137,12 @@ TEST_F(Bpe, ReadsTheSameFromEveryLayout) {
            "\xef\xbb\xbf#version: 0.2\r\nb c\r\na b\r\n\u0120 ab\r\n\u0120 \u0120\r\n"
            "\u00c3 \u00a9\r\n' s\r\n\u010a \u010a\r\n");
   for (const char* name : {"", "vocab.json", "merges.txt"}) {
-    EXPECT_EQ(to_json(read_bpe(folder / name)), json) << name;
+    EXPECT_EQ(open_tokenizer(folder / name)->definition(), json) << name;
   }
   put_file(folder / "added_tokens.json", R"({"[PAD] x": 264})");
   EXPECT_EQ(encode(*open_tokenizer(folder.path()), "a[PAD] xb"), (Ids{'a', 264, 'b'}));
   put_file(folder / "tokenizer.json", edited(R"("b c")", R"(["b", "c"])"));
-  EXPECT_EQ(to_json(read_bpe(folder.path())), json);
+  EXPECT_EQ(open_tokenizer(folder.path())->definition(), json);
 }
 
 TEST_F(Bpe, NamesWhatIsBrokenOrForeign) {
@@ -154,7 +154,7 @@ TEST_F(Bpe, NamesWhatIsBrokenOrForeign) {
       {R"("q": 113)", R"("qq": 113)", "no token for the byte 113"},
       {R"("b c")", R"("b d")", "lacks 'bd'"},
       {R"("b c",)", "", "no merge that makes token 256"},
-      {R"("BPE")", R"("WordPiece")", "model.type"},
+      {R"("BPE")", R"("Unigram")", "model.type"},
       {R"("normalizer": null)", R"("normalizer": {"type": "NFC"})", "normalizer"},
       {R"("add_prefix_space": false)", R"("add_prefix_space": true)", "add_prefix_space"}};
   for (const auto& fault : faults) {

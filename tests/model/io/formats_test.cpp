@@ -125,6 +125,13 @@ TEST_F(Pth, FindsTheWeightsInATrainingCheckpoint) {
   EXPECT_EQ(file.tensors[0].name, "w");
 }
 
+TEST_F(Pth, ReadsMetadataEntries) {
+  const TensorFile file = read(zip_file({{"a/data.pkl", whole_pickle(pickled_dict({}))},
+                                         {"a/metadata/style", "g1"},
+                                         {"a/version", "3"}}));
+  EXPECT_EQ(file.metadata, (Metadata{{"style", "g1"}}));
+}
+
 TEST_F(Pth, RefusesAnyOtherPythonObject) {
   EXPECT_TRUE(refused(file_of("cbuiltins\nprint\n" + pickled("hi") + "\x85R"), "builtins.print"));
   EXPECT_TRUE(refused(file_of(pickled("builtins") + pickled("print") + "\x93"), "never runs code"));

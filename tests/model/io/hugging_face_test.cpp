@@ -1,3 +1,4 @@
+#include "model/io/head_norm_scaling.h"
 #include "model/io/hugging_face_layout.h"
 #include "model/io/safetensors.h"
 #include "tests/support/bad_input.h"
@@ -16,8 +17,9 @@ constexpr int64_t kWidth = 16;
 class HuggingFace : public testing::Test {
  protected:
   HuggingFace() {
-    for (const OutputTensor& tensor :
-         layout_for(original.spec()).write(original, DType::F32, {}).tensors) {
+    const HuggingFaceModel written = layout_for(original.spec()).write(original, DType::F32, {});
+    exported_config = written.config;
+    for (const OutputTensor& tensor : written.tensors) {
       const auto bytes = std::make_shared<std::string>();
       tensor.write([&](std::string_view piece) { *bytes += piece; });
       theirs.tensors.push_back({tensor.name, DType::F32, tensor.shape, bytes->data()});
@@ -29,6 +31,14 @@ class HuggingFace : public testing::Test {
 
   void configure(const std::string& more) const {
     put_file(folder / "config.json", R"({"attn": null, "model_type": "rwkv7")" + more + "}");
+  }
+
+  // Renames the tensors as RWKV's own class has them. It shares the head norm's epsilon.
+  void use_release_names() {
+    theirs = scaled_for_hugging_face(original.file());
+    for (StoredTensor& tensor : theirs.tensors) {
+      if (tensor.name != "head.weight") tensor.name.insert(0, "rwkv7.");
+    }
   }
 
   void write_shards() const {
@@ -55,8 +65,9 @@ class HuggingFace : public testing::Test {
   }
 
   const TemporaryFolder folder;
-  const ModelFile original{random_model({2, kWidth, 8, 11, 24, {3, 4, 5, 6}})};
+  const ModelFile original{random_model({2, kWidth, 16, 11, 24, {3, 4, 5, 6}})};
   TensorFile theirs;
+  std::string exported_config;
 };
 
 TEST_F(HuggingFace, HasTheirNamesAndOrientation) {
@@ -74,6 +85,42 @@ TEST_F(HuggingFace, LoadsAFolderOrItsOneFile) {
   expect_original(folder / "model.safetensors");
   fs::remove(folder / "config.json");
   expect_original(folder / "model.safetensors");
+}
+
+TEST_F(HuggingFace, LoadsRwkvsOwnLayoutWholeOrSharded) {
+  use_release_names();
+  configure(R"(, "architectures": ["Rwkv7ForCausalLM"], "num_hidden_layers": 2)");
+  write_shards();
+  expect_original(folder.path());
+  expect_original(folder / "model.safetensors.index.json");
+  write_safetensors(folder / "model.safetensors", theirs.tensors);
+  expect_original(folder.path());
+  expect_original(folder / "model.safetensors");
+  fs::remove(folder / "config.json");
+  expect_original(folder / "model.safetensors");
+}
+
+// With heads of 16 their epsilon is a quarter of ours, so a head's output must be half as large.
+TEST_F(HuggingFace, MakesUpForTheirHeadNormEpsilon) {
+  const auto ratio = [&](const char* their_name, const char* our_name) {
+    return theirs.at(their_name).values()[3] / original.file().at(our_name).values()[3];
+  };
+  EXPECT_EQ(ratio("model.layers.1.attn.r_proj.weight", "blocks.1.att.receptance.weight"), 0.5);
+  EXPECT_EQ(ratio("model.layers.1.attn.r_k", "blocks.1.att.r_k"), 2);
+
+  const TensorFile official = random_model({1, 64, 64, 11, 24, {3, 4, 5, 6}});
+  EXPECT_EQ(scaled_for_hugging_face(official).at("blocks.0.att.r_k").data,
+            official.at("blocks.0.att.r_k").data);
+}
+
+TEST_F(HuggingFace, AnExportIsScaledOnlyIfItsConfigSaysSo) {
+  write_safetensors(folder / "model.safetensors", theirs.tensors, {{kOwnExportKey, "1"}});
+  EXPECT_TRUE(ModelFile(folder.path()).file().at("blocks.1.att.r_k").values() ==
+              theirs.at("model.layers.1.attn.r_k").values());
+  put_file(folder / "config.json", exported_config);
+  expect_original(folder.path());
+  fs::remove(folder / "config.json");
+  EXPECT_TRUE(refuses([&] { ModelFile(folder / "model.safetensors").spec(); }, {"config.json"}));
 }
 
 TEST_F(HuggingFace, LoadsShardsAndNamesThoseAtFault) {
@@ -101,6 +148,13 @@ TEST_F(HuggingFace, LoadsFromTheHubsCache) {
   }
   expect_original(cache / "snapshots/abc");
   expect_original(cache.path());
+
+  // A download of one commit has no refs/main.
+  fs::remove(cache / "refs/main");
+  fs::create_directories(cache / "blobs");
+  expect_original(cache.path());
+  fs::create_directories(cache / "snapshots/def");
+  EXPECT_TRUE(refuses([&] { ModelFile(cache.path()).spec(); }, {"2 revisions"}));
 }
 
 TEST_F(HuggingFace, LoadsAPickleWithFusedMixes) {
@@ -137,6 +191,8 @@ TEST_F(HuggingFace, FollowsItsConfig) {
   configure(R"(, "tie_word_embeddings": true, "norm_eps": 1e-05)");
   EXPECT_TRUE(ModelFile(folder.path()).file().at("head.weight").values() ==
               original.file().at("emb.weight").values());
+  configure(R"(, "num_hidden_layers": 1)");
+  EXPECT_TRUE(refused({"config.json", "num_hidden_layers is 1", "2 layers"}));
   configure(R"(, "hidden_act": "gelu")");
   EXPECT_TRUE(refused({"config.json", "hidden_act", "gelu"}));
   configure(",");

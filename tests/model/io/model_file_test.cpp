@@ -80,12 +80,13 @@ TEST(ModelFile, NamesTheTensorAtFault) {
   const TensorFile good = random_model(odd_spec());
   EXPECT_TRUE(
       refused(without(good, "ln_out.bias"), {"random.safetensors", "lacks", "ln_out.bias"}));
-  EXPECT_TRUE(refused(with(good, "blocks.0.att.time_state", {2}), {"time_state", "does not have"}));
+  EXPECT_TRUE(refused(with(good, "blocks.0.att.gain", {2}), {"att.gain", "does not have"}));
   EXPECT_TRUE(
       refused(with(good, "head.weight", {16, 11}), {"head.weight", "[16, 11]", "[11, 16]"}));
+  EXPECT_TRUE(refused(without(good, "blocks.1.ln1"), {"lacks", "blocks.1.ln1.weight"}));
   EXPECT_TRUE(refused(with(good, "emb.weight", {176}), {"emb.weight", "must be a matrix"}));
   EXPECT_TRUE(refused(with(good, "ln_out.bias", {16}, NAN), {"ln_out.bias", "not finite"}));
-  EXPECT_TRUE(refused(with(good, "blocks.2000000000.x", {1}), {"model.layers"}));
+  EXPECT_TRUE(refused(with(good, "blocks.2000000000.ln1.weight", {1}), {"model.layers"}));
 }
 
 TEST(ModelFile, RefusesOlderVersionsByName) {

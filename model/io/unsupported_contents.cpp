@@ -1,0 +1,120 @@
+#include "model/io/unsupported_contents.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "model/core/files.h"
+
+namespace rwkvtrain {
+namespace {
+
+using NameParts = std::initializer_list<std::string_view>;
+
+// The first tensor whose name holds one of the parts, or null. A dot is put at each end of the
+// name, so that ".a." matches a whole component wherever it stands.
+const StoredTensor* find_name_with(const TensorFile& file, NameParts parts) {
+  const auto found = std::ranges::find_if(file.tensors, [&](const StoredTensor& tensor) {
+    const std::string name = "." + tensor.name + ".";
+    return std::ranges::any_of(parts, [&](auto part) { return name.find(part) != name.npos; });
+  });
+  return found != file.tensors.end() ? &*found : nullptr;
+}
+
+// rwkv7b's attention is blocks.N.qkv.*, whereas our own attention mixer is blocks.N.att.qkv.*.
+const StoredTensor* find_block_attention(const TensorFile& file) {
+  const auto found = std::ranges::find_if(file.tensors, [](const StoredTensor& tensor) {
+    const size_t at = tensor.name.find(".qkv.");
+    return at != std::string::npos && at > 0 &&
+           std::isdigit(static_cast<unsigned char>(tensor.name[at - 1])) != 0;
+  });
+  return found != file.tensors.end() ? &*found : nullptr;
+}
+
+struct Adapter {
+  const char* kind;
+  const StoredTensor* evidence;
+  bool can_be_merged;
+};
+
+// `evidence` is null if the file holds none. The names are those of RWKV-PEFT and of PEFT.
+Adapter find_adapter(const TensorFile& file) {
+  if (const auto* tensor = find_name_with(file, {".lora_", ".init_lora_"})) {
+    return {"a LoRA adapter", tensor, true};
+  }
+  if (const auto* tensor = find_name_with(file, {".time_state."})) {
+    return {"a tuned initial state", tensor, false};
+  }
+  if (const auto* tensor =
+          find_name_with(file, {".disha.", ".bone.", ".bone_block.", ".miss_block."})) {
+    return {"a MiSS (DiSHA, Bone) adapter", tensor, true};
+  }
+  return {"a PEFT adapter", find_name_with(file, {".base_model."}), true};
+}
+
+// An adapter file may include norms, mixes or the head, but not the matrices that it adapts.
+bool has_block_matrices(const TensorFile& file) {
+  return find_name_with(file, {".ffn.key.weight.", ".c_fc.weight.", ".base_layer.weight."}) !=
+         nullptr;
+}
+
+// 4, 5 or 6, by the tensors that each version introduced; otherwise 0.
+int older_version(const TensorFile& file) {
+  if (find_name_with(file, {".time_maa_"}) != nullptr) return 6;
+  if (find_name_with(file, {".time_mix_k"}) == nullptr) return 0;
+  return find_name_with(file, {".ln_x.", ".time_faaaa"}) != nullptr ? 5 : 4;
+}
+
+template <class... Parts>
+[[noreturn]] void refuse_as(const TensorFile& file, const std::string& what,
+                            const StoredTensor& evidence, const Parts&... rest) {
+  throw InputError(file.path.string(), " is ", what, " (it holds ", printable(evidence.name), "). ",
+                   rest...);
+}
+
+void refuse_lone_adapter(const TensorFile& file, const Adapter& adapter) {
+  if (!adapter.can_be_merged) {
+    refuse_as(file, "a state file, not a model", *adapter.evidence,
+              "rwkvtrain cannot apply a tuned state; name the model that it was tuned for");
+  }
+  refuse_as(file, concat(adapter.kind, ", not a model"), *adapter.evidence,
+            "Merge it into its base model with the program that trained it, and name the result");
+}
+
+void refuse_other_rwkv(const TensorFile& file) {
+  if (const int version = older_version(file); version != 0) {
+    throw InputError(file.path.string(), " is an RWKV-", version, " model, and only RWKV-7 can be ",
+                     "loaded; use an RWKV-7 (x070) checkpoint");
+  }
+  constexpr const char* kRemedy =
+      "That is another architecture than RWKV-7, and cannot be loaded; use a release whose name "
+      "starts with rwkv7-, such as rwkv7-g1";
+  if (find_name_with(file, {".ffn.x_k."}) == nullptr) return;
+  // rwkv7b has rwkv7a's tensors too.
+  if (const auto* tensor = find_block_attention(file)) {
+    refuse_as(file, "an rwkv7b model, with DeepEmbed attention", *tensor, kRemedy);
+  }
+  if (const auto* tensor =
+          find_name_with(file, {".ffn.s_emb", ".ffn.s0.", ".ffn.s1.", ".ffn.s2."})) {
+    refuse_as(file, "an rwkv7a model, with DeepEmbed", *tensor, kRemedy);
+  }
+}
+
+}  // namespace
+
+void refuse_unsupported_contents(const TensorFile& file) {
+  const Adapter adapter = find_adapter(file);
+  if (adapter.evidence != nullptr && !has_block_matrices(file)) refuse_lone_adapter(file, adapter);
+  refuse_other_rwkv(file);
+  if (adapter.evidence != nullptr) {
+    refuse_as(file, concat("a model together with ", adapter.kind), *adapter.evidence,
+              "Its results depend on both, and rwkvtrain can load only the model; ",
+              adapter.can_be_merged ? "merge the two with the program that trained the adapter"
+                                    : "name the model that the state was tuned for");
+  }
+  // The tensors that bitsandbytes, GPTQ and AWQ store for a quantized matrix.
+  if (const auto* tensor = find_name_with(file, {".absmax.", ".SCB.", ".qweight."})) {
+    refuse_as(file, "a quantized model", *tensor, "Use the model from before it was quantized");
+  }
+}
+
+}  // namespace rwkvtrain
