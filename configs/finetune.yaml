@@ -4,6 +4,7 @@
 #   rwkvtrain prepare chats.jsonl --output chats --tokenizer VOCABULARY --shuffle --validation 0.02
 #   rwkvtrain finetune model.load=MODEL data.tokenizer=VOCABULARY \
 #     data.train=chats data.validation=chats-val
+#   rwkvtrain export runs/finetune/best --output tuned.gguf
 
 model:
   load: ???  # a .pth, a .safetensors, a Hugging Face folder or a run's folder
@@ -13,7 +14,7 @@ data:
   # validation: chats-val
   # tokenizer: rwkv_vocab_v20230424.txt
   context: 2048
-  order: packed  # several chats in a row, each from a zero state
+  order: packed  # whole chats, several to a row, each from a zero state
 
 train:
   steps: 300  # or tokens: one to three times what `prepare` counted

@@ -76,7 +76,7 @@ TEST(Utf8Stream, HoldsBackHalfACharacterAndReplacesWhatIsNone) {
   EXPECT_EQ(stream.finish(), "\ufffd");
 }
 
-// A model that follows a script, and notes what it is given.
+// A model that follows a script, and notes the text that its state holds.
 class Scripted : public testing::Test {
  protected:
   static constexpr int32_t kLong = 264;  // ".\n\nUser"
@@ -88,27 +88,60 @@ class Scripted : public testing::Test {
     return open_tokenizer((folder / "vocabulary").string());
   }
 
-  std::span<const float> feed(std::span<const int32_t> tokens) {
-    for (const int32_t token : tokens)
-      read_ += token == 0 ? "<end>" : tokenizer_->token_bytes(token);
+  Ids tokens(std::string_view text, const Ids& then = {}) const {
+    std::vector<uint16_t> encoded;
+    tokenizer_->encode(text, encoded);
+    Ids ids(encoded.begin(), encoded.end());
+    ids.insert(ids.end(), then.begin(), then.end());
+    return ids;
+  }
+
+  // The script moves on only when the model is given the token that it last offered.
+  std::span<const float> feed(std::span<const int32_t> ids) {
+    for (const int32_t id : ids) read_ += id == 0 ? "<end>" : tokenizer_->token_bytes(id);
+    if (ids.size() == 1 && ids[0] == offered_) ++next_;
     logits_.assign(kUnused + 1, kNan);
-    if (next_ < script_.size()) logits_[script_[next_++]] = 0;
+    offered_ = next_ < script_.size() ? script_[next_] : -1;
+    if (offered_ >= 0) logits_[offered_] = 0;
     return logits_;
   }
 
-  std::string reply(const char* question, int64_t limit, Ending expected) {
+  void start(const PromptSettings& settings = {}) {
+    read_.clear();
+    const auto save = [this] { return [this, saved = read_] { read_ = saved; }; };
+    generator_.emplace(Generator::Model{[this](auto ids) { return feed(ids); }, save}, *tokenizer_,
+                       TokenPicker({}, Random(1)), settings);
+  }
+
+  void follow(Ids script) {
+    script_ = std::move(script);
+    next_ = 0;
+    offered_ = -1;
     written_.clear();
-    EXPECT_EQ(generator_.reply({{{Role::User, question}}}, limit, sink_), expected);
+  }
+
+  std::string complete(const char* prompt, Ids script, Ending expected = Ending::Natural,
+                       int64_t limit = 99) {
+    follow(std::move(script));
+    EXPECT_EQ(generator_->complete(prompt, limit, sink_), expected);
+    return written_;
+  }
+
+  std::string reply(const char* question, Ids script, Ending expected = Ending::Natural,
+                    int64_t limit = 99) {
+    follow(std::move(script));
+    EXPECT_EQ(generator_->reply({{{Role::User, question}}}, limit, sink_), expected);
     return written_;
   }
 
   Ids script_;
   size_t next_ = 0;
+  int32_t offered_ = -1;
   std::vector<float> logits_;
   std::string read_;
   std::string written_;
   std::unique_ptr<Tokenizer> tokenizer_ = make_tokenizer();
-  Generator generator_{[this](auto tokens) { return feed(tokens); }, *tokenizer_, {{}, Random(1)}};
+  std::optional<Generator> generator_;
   Generator::Sink sink_ = [this](std::string_view text) {
     EXPECT_EQ(valid_utf8_length(text), text.size());
     written_ += text;
@@ -117,30 +150,61 @@ class Scripted : public testing::Test {
 };
 
 TEST_F(Scripted, TextEndsWithItsDocumentOrAtTheLimit) {
-  script_ = {0xc3 + 1, kUnused, 0xa9 + 1, 261, 257, 0, 258, 258, '!' + 1};
-  EXPECT_EQ(generator_.complete("", 99, sink_), Ending::Natural);
-  EXPECT_EQ(written_, "\u00e9\n\nab");
+  start();
+  EXPECT_EQ(complete("", {0xc3 + 1, kUnused, 0xa9 + 1, 261, 257, 0}), "\u00e9\n\nab");
   EXPECT_EQ(read_, "<end>" + written_);
-  EXPECT_EQ(generator_.decoding().tokens, 5);
-  EXPECT_EQ(generator_.complete("x", 1, sink_), Ending::Limit);
-  EXPECT_EQ(generator_.complete("x", 99, sink_), Ending::Stopped);
-  EXPECT_EQ(generator_.complete("x", 99, sink_), Ending::Diverged);
-  EXPECT_EQ(written_, "\u00e9\n\nababcdabcd!");
+  EXPECT_EQ(generator_->decoding().tokens, 5);
+  EXPECT_EQ(complete("x", {258, 258}, Ending::Limit, 1), "abcd");
+  EXPECT_EQ(complete("x", tokens("a!b"), Ending::Stopped), "a!");
+  EXPECT_EQ(complete("x", {}, Ending::Diverged), "");
+}
+
+TEST_F(Scripted, OnlyAGpt2ReadsItsPromptWithoutTheEndOfADocument) {
+  start();
+  complete("x", {0});
+  EXPECT_EQ(read_, "<end>x");
+  start({.starts_document = false});
+  complete("x", {0});
+  EXPECT_EQ(read_, "x");
+}
+
+TEST_F(Scripted, AStopTextMaySpanTokensAndIsNeverWritten) {
+  start({.stops = {"cdx", "aab", "\u00e9z"}});
+  EXPECT_EQ(complete("", tokens("abcd abcdxy")), "abcd ab");
+  EXPECT_EQ(complete("", tokens("aaaab")), "aa");
+  EXPECT_EQ(complete("", tokens("\u00e9\u00e9z")), "\u00e9");
+  EXPECT_EQ(complete("", tokens("abcd", {0})), "abcd");
+  EXPECT_EQ(complete("", tokens("xaa"), Ending::Limit, 3), "xaa");
+  start({.stops = {"\n\n"}});
+  EXPECT_EQ(reply("q", tokens(" a\nb\n\nc")), "a\nb");
 }
 
 TEST_F(Scripted, AChatIsReadAsPrepareLaysItOutHoweverItsRepliesEnd) {
-  constexpr int32_t kBreak = '\n' + 1;
-  script_ = {263, kBreak, 257, 261, 263, kBreak, kBreak, 263, kLong, 263, kBreak, 263, 0, 261};
-  EXPECT_EQ(reply("1\r\n\r\n2 ", 99, Ending::Natural), "\u00e9\nab");
-  EXPECT_EQ(reply("split", 99, Ending::Natural), "\u00e9");
-  EXPECT_EQ(reply("beyond", 99, Ending::Natural), "\u00e9.");
-  EXPECT_EQ(reply("cut", 2, Ending::Limit), "\u00e9");
-  EXPECT_EQ(reply("end", 99, Ending::Natural), "\u00e9");
-  EXPECT_EQ(reply("none", 99, Ending::Natural), "");
+  start();
+  const std::string paragraphs = "a\n\nUsers b\n\n\n  c";
+  EXPECT_EQ(reply("1\r\n\r\n2 ", tokens(" " + paragraphs + "\n\nUser: more")), paragraphs);
+  EXPECT_EQ(reply("joined", {263, kLong, ':' + 1}), "\u00e9.");
+  EXPECT_EQ(reply("cut", tokens(" a\nb"), Ending::Limit, 3), "a");
+  EXPECT_EQ(reply("end", tokens(" a\n\n", {0})), "a");
+  EXPECT_EQ(reply("none", tokens("\n\nAssistant:")), "");
+  EXPECT_EQ(reply("last", {0}), "");
+  EXPECT_EQ(read_, "<end>User: 1\n2\n\nAssistant: " + paragraphs +
+                       "\n\nUser: joined\n\nAssistant: \u00e9.\n\nUser: cut\n\nAssistant: a\n\n"
+                       "User: end\n\nAssistant: a\n\nUser: none\n\nAssistant:\n\n"
+                       "User: last\n\nAssistant:");
+}
+
+TEST_F(Scripted, AG1ModelIsToldWhetherToReason) {
+  start({.style = ChatStyle::G1});
+  EXPECT_EQ(reply("q", tokens("a\n\nUser:")), "a");
+  reply("r", {0});
+  EXPECT_EQ(read_, "<end>User: q\n\nAssistant: a\n\nUser: r\n\nAssistant: <think></think>\n");
+
+  start({.style = ChatStyle::G1, .think = true});
+  EXPECT_EQ(reply("q", tokens(">t</think>\na", {0})), "<think>t</think>\na");
+  reply("r", {0});
   EXPECT_EQ(read_,
-            "User: 1\n2\n\nAssistant: \u00e9\nab\n\nUser: split\n\nAssistant: \u00e9\n\n"
-            "User: beyond\n\nAssistant: \u00e9.\n\nUser: cut\n\nAssistant: \u00e9\n\n"
-            "User: end\n\nAssistant: \u00e9\n\nUser: none\n\nAssistant:");
+            "<end>User: q\n\nAssistant: <think>t</think>\na\n\nUser: r\n\nAssistant: <think");
 }
 
 class Generate : public TinyRun {
@@ -160,7 +224,7 @@ TEST_F(Generate, RepeatsForASeedAndEndsCleanlyWhenAskedTo) {
   const Words forty = generate_ + Words{"--prompt", "It was", "--tokens", "40"};
   // The end of a document is never the likeliest token, but it may be drawn.
   EXPECT_TRUE(succeeded(command(forty + Words{"--temperature", "0"}),
-                        {"prefill: 6 tokens", "decode: 39 tokens"}));
+                        {"prefill: 7 tokens", "decode: 39 tokens"}));
   const Words words = forty + Words{"--seed"};
   const Outcome first = command(words + Words{"5"});
   ASSERT_TRUE(succeeded(first));
@@ -195,9 +259,9 @@ TEST_F(Generate, SamplesLeaveTheTrainingAsItWas) {
 
 TEST_F(Generate, AnswersAsItWasFineTunedTo) {
   write_text(at("vocabulary"), small_vocabulary());
-  const std::string yes = R"({"from": "human", "value": "x"}, {"from": "gpt", "value": "yes"})";
+  const std::string yes = R"({"from": "human", "value": "x"}, {"from": "gpt", "value": "y\n\nes"})";
   const std::string no = R"({"from": "human", "value": "x"}, {"from": "gpt", "value": "no"})";
-  write_text(at("chats.jsonl"), R"({"instruction": "x", "output": "yes"})" +
+  write_text(at("chats.jsonl"), R"({"instruction": "x", "output": "y\n\nes"})" +
                                     ("\n{\"conversations\": [" + yes + ", " + no + "]}"));
   ASSERT_TRUE(succeeded(
       command({"prepare", "chats.jsonl", "--output", "chats", "--tokenizer", "vocabulary"})));
@@ -207,12 +271,15 @@ TEST_F(Generate, AnswersAsItWasFineTunedTo) {
       command({(source_dir() / "configs/finetune.yaml").string(), "run.dir=run", "run.device=cpu",
                "model.load=base", "data.train=chats", "data.context=80", "train.batch=1",
                "train.steps=120", "optimizer.lr=2e-2", "validation.sample.prompt=x"});
-  ASSERT_TRUE(succeeded(tuned, {"with a loss mask", "  | Assistant: yes\n"}));
+  ASSERT_TRUE(succeeded(tuned, {"with a loss mask", "  | Assistant: y\n", "  | es\n"}));
 
   EXPECT_EQ(command(generate_ + Words{"--chat", "--temperature", "0", "--prompt", "x"}).out,
-            "yes\n");
+            "y\n\nes\n");
+  const Words stops{"--chat", "--temperature=0", "--prompt=x", "--stop", "\ne", "--stop", "none"};
+  EXPECT_EQ(command(generate_ + stops).out, "y\n");
+  EXPECT_TRUE(failed(command(generate_ + Words{"--stop", ""}), 2, {"--stop"}));
   const std::string chat = "\"$0\" generate run --device cpu --chat --temperature 0";
-  EXPECT_EQ(Process(shell("printf 'x\\r\\n\\nx' | " + chat)).wait().out, "yes\nno\n");
+  EXPECT_EQ(Process(shell("printf 'x\\r\\n\\nx' | " + chat)).wait().out, "y\n\nes\nno\n");
 }
 
 TEST_F(Generate, IsTimedByBench) {

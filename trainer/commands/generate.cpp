@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 #include <random>
 
 #include "data/text_tokens.h"
+#include "model/core/files.h"
 #include "trainer/commands/flags.h"
 #include "trainer/generate/console.h"
 #include "trainer/generate/decoder.h"
@@ -48,8 +50,26 @@ int64_t token_limit(const GenerateOptions& options) {
   return flag_setting("--tokens", options.tokens).integer(1, kMaxTokens, true);
 }
 
-// Streams a generator's text to standard output. What is there only for one who watches a terminal
-// goes to standard error.
+PromptSettings prompt_settings(const GenerateOptions& options, const ModelFile& model) {
+  if (std::ranges::any_of(options.stop, &std::string::empty)) {
+    throw InputError("--stop is empty; give the text to stop at");
+  }
+  const ChatStyle style = options.chat ? chat_style_of(model) : ChatStyle::Unknown;
+  if (options.think && style == ChatStyle::World) {
+    throw InputError("--think needs a model that has learned to reason, and ", options.model,
+                     " is a World model, which has not; leave it out, or use a G1 model");
+  }
+  return {!model.spec().is_gpt2(), style, options.think, options.stop};
+}
+
+void log_chat_style(const PromptSettings& settings) {
+  const std::string opening(reply_opening(settings.style, settings.think));
+  log_info("chat style: ", name_of(settings.style), "; each prompt ends in \"", kAssistantLabel,
+           printable(opening), "\"");
+}
+
+// Streams a generator's text to standard output. The prompt's echo and the labels of a typed chat
+// go to standard error.
 class Session {
  public:
   Session(Generator& generator, int64_t max_tokens)
@@ -127,6 +147,7 @@ int run_generate(const GenerateOptions& options) {
 
   const ModelFile file = open_model(options.model);
   const LanguageModel model(file.spec());
+  const PromptSettings settings = prompt_settings(options, file);
   const std::string tokenizer_name = tokenizer_of(file, config.data.tokenizer);
   if (tokenizer_name.empty()) {
     throw InputError("no tokenizer is known for ", options.model, ", whose vocabulary has ",
@@ -143,11 +164,11 @@ int run_generate(const GenerateOptions& options) {
   require_decoding_fit(backend->info(), model);
   log_info("generating from ", file.file().path.string(), " with seed ", config.run.seed, "; ",
            summarize(backend->info(), file.spec()));
+  if (options.chat) log_chat_style(settings);
   Weights weights(*backend, model.parameters(), Purpose::Evaluation);
   file.load_into(weights);
   Decoder decoder(model, weights);
-  Generator generator([&](auto tokens) { return decoder.feed(tokens); }, *tokenizer, picker,
-                      decoder.room());
+  Generator generator(Generator::model_of(decoder), *tokenizer, picker, settings);
 
   Session session(generator, max_tokens);
   const Turn system{Role::System, options.system};

@@ -66,6 +66,21 @@ void Decoder::reset() {
   fed_ = 0;
 }
 
+// The cache needs no copy, since later tokens only add rows to it.
+std::function<void()> Decoder::save() {
+  std::vector<std::vector<std::byte>> saved;
+  for (const Tensor& entry : states_[current_].tensors()) {
+    saved.emplace_back(entry.size() * size_of(entry.dtype));
+    weights_.backend().download(saved.back().data(), entry);
+  }
+  return [this, saved = std::move(saved), fed = fed_] {
+    for (size_t i = 0; i < saved.size(); ++i) {
+      weights_.backend().upload(states_[current_].tensors()[i], saved[i].data());
+    }
+    fed_ = fed;
+  };
+}
+
 std::span<const float> Decoder::feed(std::span<const int32_t> tokens) {
   require(!tokens.empty(), "there is no token to feed");
   require(std::ssize(tokens) <= room(), "the model has no positions left");

@@ -19,8 +19,13 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
+  const ModelSpec& spec() const { return model_.spec(); }
+
   // Forgets all that was fed.
   void reset();
+
+  // Returns a function that takes the decoder back to where it is now, until the next reset().
+  std::function<void()> save();
 
   // How many more tokens the model has positions for.
   int64_t room() const;

@@ -5,6 +5,8 @@
 
 #include "data/utf8.h"
 #include "model/core/errors.h"
+#include "trainer/generate/decoder.h"
+#include "trainer/generate/stop_scanner.h"
 #include "trainer/stopwatch.h"
 
 namespace rwkvtrain {
@@ -13,41 +15,90 @@ namespace {
 // A long prompt is read in pieces, so that it can be stopped between them.
 constexpr size_t kPromptPiece = 1024;
 
-}  // namespace
-
-void Generator::queue(std::string_view text) {
+std::vector<int32_t> encoded(const Tokenizer& tokenizer, std::string_view text) {
   std::vector<uint16_t> ids;
-  tokenizer_.encode(text, ids);
-  queued_.insert(queued_.end(), ids.begin(), ids.end());
+  tokenizer.encode(text, ids);
+  return {ids.begin(), ids.end()};
 }
 
-Generator::Ending Generator::run(int64_t max_tokens, const Reader& read) {
-  if (const int64_t length = tokens_read() + std::ssize(queued_); length > room_) {
-    throw InputError(tokens_read() > 0 ? "the conversation" : "the prompt", " has ",
-                     with_commas(length), " tokens, but the model has learned only ",
-                     with_commas(room_), " positions; shorten it");
+// Training reads the end-of-document token before each document. A BPE's prompt may spell it out.
+std::vector<int32_t> as_document(const Tokenizer& tokenizer, std::vector<int32_t> tokens) {
+  if (tokens.empty() || tokens.front() != tokenizer.end_of_document()) {
+    tokens.insert(tokens.begin(), tokenizer.end_of_document());
   }
+  return tokens;
+}
+
+// Takes the blanks off both ends of a text that comes in pieces.
+class BlankTrimmer {
+ public:
+  std::string add(std::string_view piece) {
+    held_ += piece;
+    if (!begun_) held_.erase(0, held_.find_first_not_of(kChatBlanks));
+    const size_t end = held_.find_last_not_of(kChatBlanks) + 1;
+    std::string text = held_.substr(0, end);
+    held_.erase(0, end);
+    begun_ = begun_ || end > 0;
+    return text;
+  }
+
+ private:
+  std::string held_;
+  bool begun_ = false;
+};
+
+}  // namespace
+
+std::vector<int32_t> tokens_of_prompt(const Tokenizer& tokenizer, const PromptSettings& settings,
+                                      std::string_view text) {
+  const std::vector<int32_t> tokens = encoded(tokenizer, text);
+  return settings.starts_document || tokens.empty() ? as_document(tokenizer, tokens) : tokens;
+}
+
+std::vector<int32_t> tokens_of_prompt(const Tokenizer& tokenizer, const PromptSettings& settings,
+                                      std::span<const Turn> turns) {
+  const std::string text =
+      prompt_for_reply(turns).append(reply_opening(settings.style, settings.think));
+  return as_document(tokenizer, encoded(tokenizer, text));
+}
+
+Generator::Model Generator::model_of(Decoder& decoder) {
+  return {[&decoder](auto tokens) { return decoder.feed(tokens); },
+          [&decoder] { return decoder.save(); }, decoder.room()};
+}
+
+void Generator::require_room(int64_t tokens) const {
+  if (tokens <= model_.room - position_) return;
+  throw InputError(position_ > 0 ? "the conversation" : "the prompt", " has ",
+                   with_commas(position_ + tokens), " tokens, but the model has learned only ",
+                   with_commas(model_.room), " positions; shorten it");
+}
+
+// Returns false if the sink stops it.
+bool Generator::read_prompt(std::span<const int32_t> tokens, const Sink& sink) {
+  for (Stopwatch watch; !tokens.empty(); prefill_.seconds += watch.restart()) {
+    if (!sink({})) return false;
+    const auto piece = tokens.first(std::min(tokens.size(), kPromptPiece));
+    logits_ = model_.feed(piece);
+    tokens = tokens.subspan(piece.size());
+    position_ += std::ssize(piece);
+    prefill_.tokens += std::ssize(piece);
+  }
+  return true;
+}
+
+Generator::Ending Generator::write(int64_t max_tokens, const Reader& read) {
   picker_.forget();
   Stopwatch watch;
-  std::span<const float> logits;
-  for (std::span<const int32_t> prompt = queued_; !prompt.empty();) {
-    if (const std::optional<Ending> ending = read({})) return *ending;
-    const size_t count = std::min(prompt.size(), kPromptPiece);
-    logits = model_(prompt.first(count));
-    prompt = prompt.subspan(count);
-    prefill_.tokens += static_cast<int64_t>(count);
-    prefill_.seconds += watch.restart();
-  }
   for (int64_t picked = 1;; ++picked) {
-    queued_.clear();
-    const std::optional<int32_t> token = picker_.pick(logits);
+    const std::optional<int32_t> token = picker_.pick(logits_);
     if (!token) return Ending::Diverged;
     if (*token == tokenizer_.end_of_document()) return Ending::Natural;
-    queued_.push_back(*token);
     if (const std::optional<Ending> ending = read(tokenizer_.token_bytes(*token))) return *ending;
     if (picked >= max_tokens) return Ending::Limit;
-    if (tokens_read() == room_) return Ending::LastPosition;
-    logits = model_(queued_);
+    if (position_ == model_.room) return Ending::LastPosition;
+    logits_ = model_.feed({&*token, 1});
+    ++position_;
     ++decoding_.tokens;
     decoding_.seconds += watch.restart();
   }
@@ -55,42 +106,63 @@ Generator::Ending Generator::run(int64_t max_tokens, const Reader& read) {
 
 Generator::Ending Generator::complete(std::string_view prompt, int64_t max_tokens,
                                       const Sink& sink) {
-  queue(prompt);
-  if (queued_.empty()) queued_.push_back(tokenizer_.end_of_document());
+  const std::vector<int32_t> tokens = tokens_of_prompt(tokenizer_, settings_, prompt);
+  require_room(std::ssize(tokens));
+  if (!read_prompt(tokens, sink)) return Ending::Stopped;
+  StopScanner scanner(settings_.stops);
   Utf8Stream text;
-  const Ending ending = run(max_tokens, [&](std::string_view bytes) {
-    return sink(text.add(bytes)) ? std::nullopt : std::optional(Ending::Stopped);
+  const Ending ending = write(max_tokens, [&](std::string_view bytes) -> std::optional<Ending> {
+    if (!sink(text.add(scanner.add(bytes)))) return Ending::Stopped;
+    return scanner.stopped() ? std::optional(Ending::Natural) : std::nullopt;
   });
+  sink(text.add(scanner.finish()));
   sink(text.finish());
   return ending;
 }
 
+// The model forgets its last reply as it wrote it, and reads it again as `prepare` would lay it
+// out. So the chat has the tokens of training, however that reply opened and ended.
 Generator::Ending Generator::reply(std::span<const Turn> turns, int64_t max_tokens,
                                    const Sink& sink) {
-  queue(prompt_for_reply(turns));
+  std::vector<int32_t> tokens;
+  if (rewind_) {
+    rewind_();
+    std::vector<Turn> recent{{Role::Assistant, std::exchange(last_reply_, {})}};
+    recent.insert(recent.end(), turns.begin(), turns.end());
+    tokens = encoded(tokenizer_, prompt_for_reply(recent).substr(kAssistantLabel.size()));
+  } else {
+    tokens = as_document(tokenizer_, encoded(tokenizer_, prompt_for_reply(turns)));
+  }
+  const std::vector<int32_t> opening =
+      encoded(tokenizer_, reply_opening(settings_.style, settings_.think));
+  require_room(std::ssize(tokens) + std::ssize(opening));
+  if (!read_prompt(tokens, sink)) return Ending::Stopped;
+  rewind_ = [this, restore = model_.save(), position = position_] {
+    restore();
+    position_ = position;
+  };
+  if (!read_prompt(opening, sink)) return Ending::Stopped;
+
+  std::vector<std::string> stops = reply_endings();
+  stops.insert(stops.end(), settings_.stops.begin(), settings_.stops.end());
+  StopScanner scanner(std::move(stops));
+  BlankTrimmer trimmer;
   Utf8Stream text;
-  std::string held;  // a line break that may be the start of the terminator
+  const auto show = [&](std::string_view bytes) {
+    const std::string trimmed = trimmer.add(bytes);
+    last_reply_ += trimmed;
+    return sink(text.add(trimmed));
+  };
   bool begun = false;
-  bool terminated = false;
-  const Ending ending = run(max_tokens, [&](std::string_view bytes) -> std::optional<Ending> {
-    std::string fresh = std::exchange(held, {}).append(bytes);
-    if (const size_t end = fresh.find(kBlankLine); end != std::string::npos) {
-      terminated = true;
-      // The model must not read what its last token has beyond the terminator.
-      if (const size_t excess = fresh.size() - end - kBlankLine.size(); excess > 0) {
-        queued_.clear();
-        queue(bytes.substr(0, bytes.size() - excess));
-      }
-      fresh.erase(end);
-    } else if (fresh.ends_with(kBlankLine.front())) {
-      held.push_back(fresh.back());
-      fresh.pop_back();
-    }
-    if (!bytes.empty() && !std::exchange(begun, true) && fresh.starts_with(' ')) fresh.erase(0, 1);
-    if (!sink(text.add(fresh))) return Ending::Stopped;
-    return terminated ? std::optional(Ending::Natural) : std::nullopt;
-  });
-  if (!terminated) queue(kBlankLine.substr(held.size()));
+  const Reader read = [&](std::string_view bytes) -> std::optional<Ending> {
+    // The space after the label is no part of the reply, and so cannot match a stop text.
+    if (!bytes.empty() && !std::exchange(begun, true) && bytes[0] == ' ') bytes.remove_prefix(1);
+    if (!show(scanner.add(bytes))) return Ending::Stopped;
+    return scanner.stopped() ? std::optional(Ending::Natural) : std::nullopt;
+  };
+  const std::optional<Ending> early = settings_.think ? read(kAskForReasoning) : std::nullopt;
+  const Ending ending = early ? *early : write(max_tokens, read);
+  show(scanner.finish());
   sink(text.finish());
   return ending;
 }

@@ -7,18 +7,27 @@
 #include "trainer/run/signals.h"
 
 namespace rwkvtrain {
+namespace {
+
+PromptSettings sample_settings(const ModelSpec& spec, ChatStyle style) {
+  return {.starts_document = !spec.is_gpt2(), .style = style};
+}
+
+}  // namespace
 
 void check_sample_prompt(const Config& config, const ModelSpec& spec) {
   const auto& [tokens, prompt, chat] = config.validation.sample;
   if (spec.positions == 0 || !tokens || config.data.tokenizer.empty()) return;
-  std::vector<uint16_t> ids;
-  open_tokenizer(config.data.tokenizer)
-      ->encode(chat ? prompt_for_reply(std::vector<Turn>{{Role::User, prompt}}) : prompt, ids);
+  const auto tokenizer = open_tokenizer(config.data.tokenizer);
+  const PromptSettings settings = sample_settings(spec, ChatStyle::Unknown);
+  const std::vector<int32_t> ids =
+      chat ? tokens_of_prompt(*tokenizer, settings, std::vector<Turn>{{Role::User, prompt}})
+           : tokens_of_prompt(*tokenizer, settings, prompt);
   check_context(spec, std::ssize(ids), "the number of tokens in validation.sample.prompt");
 }
 
-TextSample::TextSample(const Config& config, Learner& learner)
-    : config_(config), learner_(learner) {
+TextSample::TextSample(const Config& config, Learner& learner, std::string_view chat_style)
+    : config_(config), learner_(learner), chat_style_(chat_style_named(chat_style)) {
   if (!learner.group().leads()) return;
   if (!config.validation.sample.tokens) {
     if (config.validation.sample.prompt.empty()) return;
@@ -37,8 +46,9 @@ void TextSample::log(int64_t step) {
   const auto& [tokens, prompt, chat] = config_.validation.sample;
   Decoder& decoder = learner_.decoder();
   decoder.reset();
-  Generator generator([&](auto ids) { return decoder.feed(ids); }, *tokenizer_,
-                      {{}, Random(config_.run.seed).fork("sample").fork(step)}, decoder.room());
+  Generator generator(Generator::model_of(decoder), *tokenizer_,
+                      {{}, Random(config_.run.seed).fork("sample").fork(step)},
+                      sample_settings(decoder.spec(), chat_style_));
 
   const std::vector<Turn> turns{{Role::User, prompt}};
   std::stringstream text;

@@ -4,6 +4,7 @@
 
 #include "data/tokenizer/tokenizer.h"
 #include "trainer/config/config.h"
+#include "trainer/generate/chat_style.h"
 #include "trainer/learner.h"
 
 namespace rwkvtrain {
@@ -16,13 +17,15 @@ void check_sample_prompt(const Config& config, const ModelSpec& spec);
 class TextSample {
  public:
   // Does nothing on other ranks than the first, and only warns if no tokenizer is known.
-  TextSample(const Config& config, Learner& learner);
+  // `chat_style` is what the run's checkpoints record.
+  TextSample(const Config& config, Learner& learner, std::string_view chat_style = "");
 
   void log(int64_t step);
 
  private:
   const Config& config_;
   Learner& learner_;
+  ChatStyle chat_style_;
   std::unique_ptr<Tokenizer> tokenizer_;  // null if there are no samples
 };
 
