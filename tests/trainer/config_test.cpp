@@ -45,11 +45,35 @@ TEST_F(ConfigFile, ReadsEveryEncodingAndLineEnding) {
         "run: {seed: &n 7}\ntrain: {batch: *n}"}) {
     EXPECT_EQ(load(text).train.batch, 7) << text;
   }
-  std::string utf16 = "\xff\xfe";
-  for (const char16_t unit : std::u16string(u"run:\r\n  dir: \u00e9 \U0001f600\r\n")) {
-    utf16 += {static_cast<char>(unit), static_cast<char>(unit >> 8)};
+  for (const bool big_endian : {false, true}) {
+    const auto utf16 = [&](const std::u16string& text) {
+      std::string bytes;
+      for (const char16_t unit : u"\ufeff" + text) {
+        bytes += {static_cast<char>(unit >> (big_endian ? 8 : 0)),
+                  static_cast<char>(unit >> (big_endian ? 0 : 8))};
+      }
+      return bytes;
+    };
+    for (const std::u16string end : {u"\n", u"\r\n", u"\r"}) {
+      // One byte of U+010D is that of a carriage return.
+      EXPECT_EQ(
+          load(utf16(u"# note" + end + u"run:" + end + u"  dir: \u010d \U0001f600" + end)).run.dir,
+          "\u010d \U0001f600");
+      EXPECT_TRUE(mentions(refusal(utf16(u"run:" + end + u"  dir: 'a" + end)), {"never closed"}));
+    }
   }
-  EXPECT_EQ(load(utf16).run.dir, "\u00e9 \U0001f600");
+}
+
+TEST_F(ConfigFile, SuggestsAKeyOnlyWhenItIsNear) {
+  EXPECT_TRUE(mentions(refusal("train: {warmup: 1}"), {"mean optimizer.warmup_steps?"}));
+  EXPECT_TRUE(mentions(refusal("optimizer: {wieght_decy: 1}"), {"mean optimizer.weight_decay?"}));
+  EXPECT_TRUE(mentions(refusal("batch_size: 1"), {"mean train.batch?"}));
+  for (const std::string key :
+       {"optimizer.annealing", "optimizer.cooldown_steps", "optimizer.wd"}) {
+    EXPECT_TRUE(
+        mentions(refusal("", {key + "=1"}), {key, "; the keys of optimizer are name, lr,"}));
+  }
+  EXPECT_TRUE(mentions(refusal("wandb: {project: a}"), {"; the sections are run, model, data,"}));
 }
 
 TEST_F(ConfigFile, ReadsNumbersAsPeopleWriteThem) {
@@ -92,6 +116,12 @@ TEST_F(ConfigFile, KeepsTheHashLinesOfAValue) {
   EXPECT_EQ(load("validation:\n  sample:\n    prompt: |\n      # Title\n      text\n# note")
                 .validation.sample.prompt,
             "# Title\ntext\n");
+}
+
+TEST_F(ConfigFile, KeepsTheTabsAndFencesOfAValue) {
+  EXPECT_EQ(load("validation:\n  sample:\n    prompt: |\n      ```\n      \tgo()\n      \t# so\n")
+                .validation.sample.prompt,
+            "```\n\tgo()\n\t# so\n");
 }
 
 TEST_F(ConfigFile, MayLeaveAKeyToTheCommandLine) {

@@ -1,12 +1,12 @@
 #include "trainer/config/config_text.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 
-#include "data/text_file.h"
 #include "model/core/files.h"
 #include "trainer/config/presets.h"
 
@@ -49,57 +49,48 @@ std::string read_bytes(const std::string& file) {
   return bytes;
 }
 
-std::string read_utf8(const std::string& file) {
-  const std::string bytes = read_bytes(file);
-  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) {
-    return bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0);
-  }
-  std::string text;  // from UTF-16, which Windows PowerShell writes
-  read_text(MappedFile(expand_home(file)), [&](std::string_view piece) { text += piece; });
-  return text;
-}
-
-std::string with_plain_newlines(const std::string& text) {
-  std::string plain;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '\r' && text[at + 1] == '\n') continue;
-    plain += text[at] == '\r' ? '\n' : text[at];
-  }
-  return plain;
+// Carriage return as the file encodes it. yaml-cpp decodes UTF-16 itself, by the same mark.
+std::string_view carriage_return_in(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  return bytes.starts_with("\xff\xfe")   ? "\r\0"sv
+         : bytes.starts_with("\xfe\xff") ? "\0\r"sv
+                                         : "\r"sv;
 }
 
 }  // namespace
 
 std::string read_config_text(const std::string& file) {
-  std::istringstream lines(with_plain_newlines(read_utf8(file)));
-  if (lines.view().find('\0') != std::string::npos) {
+  std::string bytes = read_bytes(file);
+  const std::string_view cr = carriage_return_in(bytes);
+  if (cr.size() == 1 && bytes.find('\0') != std::string::npos) {
     throw InputError(file, " is not a text file. Give a YAML config, such as configs/small.yaml");
   }
-  std::string text;
-  int64_t number = 0;
-  for (std::string line; std::getline(lines, line); text += '\n') {
-    ++number;
-    const size_t content = line.find_first_not_of(" \t");
-    // yaml-cpp stumbles over tabs even on lines that say nothing.
-    if (content == std::string::npos) continue;
-    if (line[content] == '#') {
-      if (line.find('\t') > content) text += line;  // it may be part of a value of several lines
-      continue;
+  // yaml-cpp 0.7 knows LF and CRLF, but reads a lone CR as part of a value or a comment.
+  std::string lf(cr);
+  std::replace(lf.begin(), lf.end(), '\r', '\n');
+  for (size_t at = 0; at < bytes.size(); at += cr.size()) {
+    if (bytes.compare(at, cr.size(), cr) == 0 &&
+        bytes.compare(at + cr.size(), lf.size(), lf) != 0) {
+      bytes.replace(at, lf.size(), lf);
     }
-    if (line.find('\t') < content) {
-      throw InputError(file, " line ", number, ": a tab is used for indentation; use spaces");
-    }
-    if (line.compare(content, 2, "\u00a0") == 0 || line.find(":\u00a0") < line.find('#')) {
-      throw InputError(file, " line ", number, ": a no-break space stands for a space, as happens ",
-                       "in text copied from a web page; type plain spaces there");
-    }
-    if (line.compare(content, 3, "```") == 0) {
-      throw InputError(file, " line ", number, ": a Markdown fence was copied with the config; ",
-                       "remove the lines of backticks");
-    }
-    text += line;
   }
-  return text;
+  return bytes;
+}
+
+std::string hint_at_stray_characters(const std::string& text) {
+  std::istringstream lines(text);
+  int64_t number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    const size_t content = std::min(line.find_first_not_of(' '), line.size());
+    const std::string_view rest = std::string_view(line).substr(content);
+    const auto hint = [&](const char* words) { return concat(" (line ", number, words, ")"); };
+    if (rest.starts_with('\t')) return hint(" is indented with a tab, where YAML needs spaces");
+    if (rest.starts_with("```")) return hint(" is a Markdown fence, which is not part of YAML");
+    if (rest.starts_with("\u00a0") || rest.find(":\u00a0") < rest.find('#')) {
+      return hint(" has a no-break space, as text from a web page may; type a plain space");
+    }
+  }
+  return "";
 }
 
 }  // namespace rwkvtrain

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 #include <utility>
 
 #include "model/core/files.h"
@@ -136,36 +135,49 @@ std::vector<Key> make_keys() {
 
 #undef FIELD
 
-// Insertions, deletions and replacements.
+// Counts insertions, deletions, replacements and swaps of two neighbours.
 size_t edit_distance(const std::string& from, const std::string& to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
-      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+  std::vector table(from.size() + 1, std::vector<size_t>(to.size() + 1));
+  for (size_t i = 0; i <= from.size(); ++i) {
+    for (size_t j = 0; j <= to.size(); ++j) {
+      size_t& cell = table[i][j] = i + j;
+      if (i == 0 || j == 0) continue;
+      const size_t replaced = table[i - 1][j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1);
+      cell = std::min({replaced, table[i - 1][j] + 1, table[i][j - 1] + 1});
+      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1]) {
+        cell = std::min(cell, table[i - 2][j - 2] + 1);
+      }
     }
   }
-  return row.back();
+  return table.back().back();
 }
 
 std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 std::string section_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
-// Low for a misspelling, for a key in the wrong section, and for batch_size beside batch.
-size_t remoteness(const std::string& written, const std::string& real) {
-  const std::string leaf = last_part(written);
-  const std::string real_leaf = last_part(real);
-  const bool extends = std::min(leaf.size(), real_leaf.size()) >= 4 &&
-                       (leaf.find(real_leaf) != std::string::npos || real_leaf.starts_with(leaf));
-  const size_t spelling = edit_distance(leaf, real_leaf);
-  const size_t leaf_distance = extends ? std::min<size_t>(spelling, 2) : spelling;
-  const size_t section_distance = edit_distance(section_of(written), section_of(real));
-  return 2 * leaf_distance + std::min<size_t>(section_distance, 3);
+// Allows one slip of the keyboard, and one more for every six letters.
+bool is_misspelling(const std::string& written, const std::string& real) {
+  return edit_distance(written, real) <= 1 + std::min(written.size(), real.size()) / 6;
 }
 
-std::string nearest_name(std::string written) {
+// How far a name is from a real one. Returns nothing unless it is a misspelling of it, that key in
+// another section, or a longer or shorter form of it, such as batch_size for batch.
+std::optional<size_t> distance_if_near(const std::string& written, const std::string& real) {
+  const std::string leaf = last_part(written);
+  const std::string real_leaf = last_part(real);
+  const size_t section_distance = edit_distance(section_of(written), section_of(real));
+  const bool sections_agree =
+      leaf == written || is_misspelling(section_of(written), section_of(real));
+  const bool is_longer = real_leaf.size() >= 4 && leaf.find(real_leaf) != std::string::npos;
+  const bool is_shorter = leaf.size() >= 4 && real_leaf.starts_with(leaf);
+  const bool is_near = leaf == real_leaf || is_shorter ||
+                       (sections_agree && (is_longer || is_misspelling(leaf, real_leaf)));
+  if (!is_near) return {};
+  return 2 * std::min<size_t>(edit_distance(leaf, real_leaf), 2) +
+         std::min<size_t>(section_distance, 3);
+}
+
+std::optional<std::string> nearest_name(std::string written) {
   written = lower_case(written.substr(0, 64));
   // Other trainers' names, which no spelling distance would find.
   constexpr std::pair<const char*, const char*> kSynonyms[] = {
@@ -183,9 +195,30 @@ std::string nearest_name(std::string written) {
   std::vector<std::string> names;
   for (const Key& each : all_keys()) names.push_back(section_of(each.name));
   for (const Key& each : all_keys()) names.push_back(each.name);
-  return *std::min_element(names.begin(), names.end(), [&](const auto& one, const auto& other) {
-    return remoteness(written, one) < remoteness(written, other);
-  });
+  std::optional<std::string> nearest;
+  size_t least = std::numeric_limits<size_t>::max();
+  for (const std::string& name : names) {
+    const std::optional<size_t> distance = distance_if_near(written, name);
+    if (!distance || *distance >= least) continue;
+    nearest = name;
+    least = *distance;
+  }
+  return nearest;
+}
+
+// "the keys of train are steps, tokens, ...", or the sections if the name is in none of them.
+std::string names_beside(const std::string& written) {
+  const bool has_section = is_section(section_of(written));
+  const std::string prefix = has_section ? section_of(written) + "." : "";
+  std::string list;
+  std::string previous;
+  for (const Key& each : all_keys()) {
+    if (!each.name.starts_with(prefix)) continue;
+    const std::string rest = each.name.substr(prefix.size());
+    const std::string name = rest.substr(0, rest.find('.'));
+    if (std::exchange(previous, name) != name) list += (list.empty() ? "" : ", ") + name;
+  }
+  return concat(has_section ? "the keys of " + section_of(written) : "the sections", " are ", list);
 }
 
 }  // namespace
@@ -204,8 +237,9 @@ const Key& find_key(const Setting& setting) {
   for (const Key& each : all_keys()) {
     if (each.name == setting.key) return each;
   }
-  throw InputError(setting.origin, ": unknown key '", printable(setting.key), "'; did you mean ",
-                   nearest_name(setting.key), "?");
+  const std::optional<std::string> nearest = nearest_name(setting.key);
+  throw InputError(setting.origin, ": unknown key '", printable(setting.key), "'; ",
+                   nearest ? "did you mean " + *nearest + "?" : names_beside(setting.key));
 }
 
 std::vector<Difference> differences(const Config& before, const Config& after) {

@@ -14,43 +14,86 @@
 namespace rwkvtrain {
 namespace {
 
-// Notes where a document's first value is.
-class ContentFinder final : public YAML::EventHandler {
+// Reads a document's events without building it, to note where its first value is and how much its
+// aliases repeat. A few bytes of aliases can stand for gigabytes of values.
+class DocumentSurvey final : public YAML::EventHandler {
  public:
-  std::optional<YAML::Mark> content;
+  std::optional<YAML::Mark> first_value;
+  std::optional<YAML::Mark> alias_over_limit;
 
-  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
-                const std::string& /*value*/) override {
-    if (!content) content = mark;
+  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                const std::string& value) override {
+    if (!first_value) first_value = mark;
+    open(anchor);
+    bytes_ += std::ssize(value);
+    close();
   }
+  void OnNull(const YAML::Mark& /*mark*/, YAML::anchor_t anchor) override {
+    open(anchor);
+    close();
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    if (alias_over_limit) return;
+    bytes_ += anchored_bytes_[anchor];
+    repeated_bytes_ += anchored_bytes_[anchor];
+    if (repeated_bytes_ > kMaxConfigBytes) alias_over_limit = mark;
+  }
+  void OnSequenceStart(const YAML::Mark& /*mark*/, const std::string& /*tag*/,
+                       YAML::anchor_t anchor, YAML::EmitterStyle::value /*style*/) override {
+    open(anchor);
+  }
+  void OnMapStart(const YAML::Mark& /*mark*/, const std::string& /*tag*/, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    open(anchor);
+  }
+  void OnSequenceEnd() override { close(); }
+  void OnMapEnd() override { close(); }
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override {}
-  void OnNull(const YAML::Mark& /*mark*/, YAML::anchor_t /*anchor*/) override {}
-  void OnAlias(const YAML::Mark& /*mark*/, YAML::anchor_t /*anchor*/) override {}
-  void OnSequenceStart(const YAML::Mark& /*mark*/, const std::string& /*tag*/,
-                       YAML::anchor_t /*anchor*/, YAML::EmitterStyle::value /*style*/) override {}
-  void OnSequenceEnd() override {}
-  void OnMapStart(const YAML::Mark& /*mark*/, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
-                  YAML::EmitterStyle::value /*style*/) override {}
-  void OnMapEnd() override {}
+
+ private:
+  // Each node counts one byte more than its text, so that empty ones are not free.
+  void open(YAML::anchor_t anchor) { open_nodes_.emplace_back(anchor, bytes_++); }
+
+  void close() {
+    const auto [anchor, start] = open_nodes_.back();
+    anchored_bytes_[anchor] = bytes_ - start;
+    open_nodes_.pop_back();
+  }
+
+  int64_t bytes_ = 0;  // so far, with aliases expanded
+  int64_t repeated_bytes_ = 0;
+  std::vector<std::pair<YAML::anchor_t, int64_t>> open_nodes_;  // each with bytes_ at its start
+  std::map<YAML::anchor_t, int64_t> anchored_bytes_;
 };
 
-// Collects the settings of one piece of YAML. It descends only into real sections, so neither deep
-// nesting nor aliases can keep it busy.
+// yaml-cpp lets a quote run to the end of the text if that ends with a line break. Two more bytes
+// are a character in UTF-16 too, and make it notice.
+bool has_unclosed_quote(const std::string& text) {
+  std::istringstream stream(text + "##");
+  try {
+    DocumentSurvey survey;
+    YAML::Parser(stream).HandleNextDocument(survey);
+  } catch (const YAML::Exception& error) {
+    return error.msg == YAML::ErrorMsg::EOF_IN_SCALAR;
+  }
+  return false;
+}
+
+// Collects the settings of one piece of YAML. It descends only into known sections, so deep
+// nesting cannot keep it busy.
 class Reader {
  public:
   Reader(std::string source, bool has_lines) : source_(std::move(source)), has_lines_(has_lines) {}
 
-  YAML::Node parse(std::string text) const {
-    // yaml-cpp misses a quote that is never closed if the text ends with a line break.
-    text += "\n#";
+  YAML::Node parse(const std::string& text) const {
+    if (has_unclosed_quote(text)) {
+      throw InputError(source_, ": a quote is never closed; add the closing one");
+    }
     try {
-      refuse_second_document(text);
+      check_documents(text);
       return YAML::Load(text);
     } catch (const YAML::Exception& error) {
-      if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
-        throw InputError(source_, ": a quote is never closed; add the closing one");
-      }
       throw InputError(place(error.mark), ": not valid YAML (", printable(error.msg),
                        "). Check the indentation and brackets, put a space after each colon, and ",
                        "quote a value that starts with * or holds ': '");
@@ -112,7 +155,8 @@ class Reader {
     return "";
   }
 
-  // An empty section in a file says nothing, but these two take back what a preset has set.
+  // An empty section in a file sets nothing, except that an empty validation.sample or model.ranks
+  // resets its keys.
   void add_empty_section(const std::string& section, const std::string& origin) {
     if (section == "validation.sample") {
       add(section + ".tokens", YAML::Node(), origin);
@@ -129,17 +173,23 @@ class Reader {
     }
   }
 
-  // YAML::Load would drop it in silence, and YAML::LoadAll never ends on a stray comma.
-  void refuse_second_document(const std::string& text) const {
+  // Refuses aliases that repeat too much, and a second document, which YAML::Load would ignore.
+  // YAML::LoadAll is no help, since it never returns from a stray comma.
+  void check_documents(const std::string& text) const {
     constexpr int kMostDocuments = 8;
     std::istringstream stream(text);
     YAML::Parser parser(stream);
     for (int number = 0; number < kMostDocuments; ++number) {
-      ContentFinder finder;
-      if (!parser.HandleNextDocument(finder)) return;
-      if (number == 0 || !finder.content) continue;
+      DocumentSurvey survey;
+      if (!parser.HandleNextDocument(survey)) return;
+      if (survey.alias_over_limit) {
+        throw InputError(place(*survey.alias_over_limit), ": the YAML aliases repeat more than ",
+                         human_bytes(kMaxConfigBytes), " of values, which is the limit. Use fewer");
+      }
+      if (number == 0 || !survey.first_value) continue;
       if (!has_lines_) throw YAML::ParserException(YAML::Mark(), "text follows the value");
-      throw InputError(place(*finder.content), ": a second YAML document starts here. Remove the ",
+      throw InputError(place(*survey.first_value),
+                       ": a second YAML document starts here. Remove the ",
                        "--- above it, or indent it like the first line");
     }
     throw YAML::ParserException(YAML::Mark(), "a stray comma or separator");
@@ -154,14 +204,19 @@ class Reader {
 }  // namespace
 
 std::vector<Setting> read_settings(const std::string& file) {
+  const std::string text = read_config_text(file);
   Reader reader(file, true);
-  const YAML::Node root = reader.parse(read_config_text(file));
-  if (!root.IsMap() && !root.IsNull()) {
-    throw InputError(file, " is not a config: write sections of 'key: value' lines, with a space ",
-                     "after each colon, as in configs/small.yaml");
+  try {
+    const YAML::Node root = reader.parse(text);
+    if (!root.IsMap() && !root.IsNull()) {
+      throw InputError(file, " is not a config: write sections of 'key: value' lines, with a ",
+                       "space after each colon, as in configs/small.yaml");
+    }
+    if (root.IsNull()) log_warning(file, " is empty, so its keys have their defaults");
+    reader.add_section("", root);
+  } catch (const InputError& error) {
+    throw InputError(error.what(), hint_at_stray_characters(text));
   }
-  if (root.IsNull()) log_warning(file, " is empty, so its keys have their defaults");
-  reader.add_section("", root);
   return reader.settings();
 }
 
