@@ -7,6 +7,8 @@ find_package(nlohmann_json REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 find_path(YAML_CPP_HEADERS yaml-cpp/yaml.h REQUIRED)
 find_library(YAML_CPP_LIBRARY NAMES libyaml-cpp.a yaml-cpp NAMES_PER_DIR REQUIRED)
+find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
+find_library(SODIUM_LIBRARY NAMES libsodium.a sodium NAMES_PER_DIR REQUIRED)
 set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 
 set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
@@ -25,10 +27,10 @@ list(FILTER sources EXCLUDE REGEX "/(main|cpu_check)\\.cpp$")
 add_library(rwkvtrain_trainer STATIC ${sources} ${version_source})
 add_dependencies(rwkvtrain_trainer rwkvtrain_version)
 target_include_directories(rwkvtrain_trainer SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR}
-                                                            ${YAML_CPP_HEADERS})
+                                                            ${YAML_CPP_HEADERS} ${SODIUM_INCLUDE_DIR})
 target_link_libraries(rwkvtrain_trainer PUBLIC rwkvtrain_model rwkvtrain_data rwkvtrain_cuda
                                         PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json
-                                                ${YAML_CPP_LIBRARY})
+                                                ${YAML_CPP_LIBRARY} ${SODIUM_LIBRARY})
 optimize_for_build_time(rwkvtrain_trainer)
 precompile_common_headers(rwkvtrain_trainer)
 merge_folders_under_sanitizers(rwkvtrain_trainer)

@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "model/core/text.h"
-#include "trainer/dist/rendezvous.h"
+#include "trainer/dist/tcp.h"
 #include "trainer/stopwatch.h"
 
 namespace rwkvtrain::test {
@@ -35,7 +35,7 @@ testing::AssertionResult wait_for(const Processes& processes, const std::functio
 
 }  // namespace
 
-std::string RanksRun::free_port() { return std::to_string(port_of(listen_at("127.0.0.1", 0))); }
+std::string RanksRun::free_port() { return std::to_string(port_of(listen_at("127.0.0.1", 0)[0])); }
 
 Launch RanksRun::as_rank(int rank, int count, const std::string& port,
                          const Words& overrides) const {

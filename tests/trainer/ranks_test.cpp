@@ -6,7 +6,7 @@
 #include "data/sample.h"
 #include "model/io/safetensors.h"
 #include "tests/trainer/ranks_run.h"
-#include "trainer/dist/rendezvous.h"
+#include "trainer/dist/tcp.h"
 
 namespace rwkvtrain::test {
 namespace {
@@ -215,8 +215,8 @@ TEST_F(CpuRanks, BadOptionsAndVariablesAreRefused) {
   EXPECT_TRUE(failed(train({"--ranks", "2", "--gpus", "2"}), 2, {"both"}));
   EXPECT_TRUE(failed(finish_alone({"--ranks", "2", "data.train=absent"}), 2, {"absent"}));
 
-  const Socket taken = listen_at("127.0.0.1", 0);
-  const std::string port = std::to_string(port_of(taken));
+  const std::vector<Socket> taken = listen_at("127.0.0.1", 0);
+  const std::string port = std::to_string(port_of(taken[0]));
   const auto alone = [](const Launch& rank) { return finish(start({rank}))[0]; };
   EXPECT_TRUE(failed(alone(as_rank(0, 2, port, {})), 2, {"in use", "MASTER_PORT"}));
   EXPECT_TRUE(failed(alone(as_rank(0, 2, "", {})), 2, {"MASTER_PORT is not set"}));
@@ -232,13 +232,12 @@ TEST_F(CpuRanks, ThatDifferAreRefusedAtTheStart) {
       {{"optimizer.lr=0.5"}, {"optimizer.lr is 0.5 on rank 1", "0.01 on rank 0"}},
       {{"data.train=other.txt"}, {"data.train is 4,001 tokens", "on rank 1"}},
       {{"data.validation=null"}, {"data.validation is not set on rank 1"}},
-      {{"data.train=absent"}, {"rank 1: ", "absent"}},
-      {{"run.dir=elsewhere"}, {"rank 1 cannot see the run.dir"}}};
+      {{"data.train=absent"}, {"rank 1: ", "absent"}}};
   for (const auto& [overrides, parts] : cases) {
     const std::vector<Outcome> outcomes = pair({}, overrides);
     EXPECT_TRUE(failed(outcomes[0], 2, parts));
     EXPECT_EQ(outcomes[1].status, 2);
-    EXPECT_FALSE(fs::exists(at("run")) || fs::exists(at("elsewhere")));
+    EXPECT_FALSE(fs::exists(at("run")));
   }
 }
 

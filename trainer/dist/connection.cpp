@@ -26,10 +26,13 @@ Socket::~Socket() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-Connection::Connection(Socket socket) : socket_(std::move(socket)) {
+Connection::Connection(Socket socket, size_t max_message_bytes)
+    : socket_(std::move(socket)), max_message_bytes_(max_message_bytes) {
   const int on = 1;
   setsockopt(descriptor(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 }
+
+void Connection::accept_long_messages() { max_message_bytes_ = kMaxMessageBytes; }
 
 short Connection::awaited_events() const { return has_unsent() ? POLLIN | POLLOUT : POLLIN; }
 
@@ -59,7 +62,7 @@ bool Connection::transfer() {
   flush();
   const size_t before = incoming_.size();
   std::array<char, 1 << 16> buffer;
-  while (is_open() && incoming_.size() < kHeaderBytes + kMaxMessageBytes) {
+  while (is_open() && incoming_.size() < kHeaderBytes + max_message_bytes_) {
     const ssize_t count = recv(descriptor(), buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) break;
     if (count > 0) {
@@ -74,7 +77,10 @@ bool Connection::transfer() {
 std::optional<Message> Connection::take() {
   if (incoming_.size() < kHeaderBytes) return {};
   const size_t length = load<uint32_t>(incoming_.data());
-  if (length > kMaxMessageBytes) socket_ = Socket();  // whoever sent that is no rank
+  if (length > max_message_bytes_) {
+    socket_ = Socket();
+    return {};
+  }
   if (incoming_.size() < kHeaderBytes + length) return {};
   Message message{load<MessageKind>(&incoming_[sizeof(uint32_t)]),
                   incoming_.substr(kHeaderBytes, length)};

@@ -35,21 +35,25 @@ struct Message {
 };
 
 // Messages over a TCP socket. Only `wait` and `close` block, so a rank that has stopped reading
-// cannot hold up the watch on it.
+// cannot block the thread that watches it.
 class Connection {
  public:
   Connection() = default;
-  explicit Connection(Socket socket);
+  // Closes if the other side sends a longer message, until `accept_long_messages` is called.
+  Connection(Socket socket, size_t max_message_bytes);
+
+  void accept_long_messages();
 
   bool is_open() const { return static_cast<bool>(socket_); }
+  const Socket& socket() const { return socket_; }
   int descriptor() const { return socket_.descriptor(); }
   bool has_unsent() const { return sent_ < outgoing_.size(); }
   short awaited_events() const;  // for poll
 
   void send(MessageKind kind, std::string_view bytes);
-  // Moves what bytes it can in both directions, and returns whether any came in.
+  // Sends and receives as much as possible without blocking. Returns whether anything arrived.
   bool transfer();
-  // What arrived before the other side closed can still be taken.
+  // The next complete message that has arrived, even if the other side has closed since.
   std::optional<Message> take();
 
   // The next message, unless the time or the connection ends first.
@@ -62,6 +66,7 @@ class Connection {
   void wait_for_socket() const;
 
   Socket socket_;
+  size_t max_message_bytes_ = 0;
   std::string incoming_;
   std::string outgoing_;
   size_t sent_ = 0;

@@ -1,10 +1,14 @@
 #include "trainer/dist/launch.h"
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "cuda/backend.h"
 #include "model/core/parallel.h"
 #include "trainer/config/keys.h"
 #include "trainer/dist/local_launch.h"
 #include "trainer/dist/rendezvous.h"
+#include "trainer/dist/tcp.h"
 #include "trainer/log.h"
 #include "trainer/run/signals.h"
 #include "trainer/version.h"
@@ -49,22 +53,36 @@ void take_share_of_machine(const Config& config, const Placement& placement, Ran
   cuda::select_card(index);
 }
 
-int run_rank(const Placement& placement, Socket listener, const Config& config, const Work& work) {
+// NCCL opens listening sockets of its own. A variable that the user has set is left as it is.
+void limit_nccl_sockets(bool all_on_this_machine) {
+  if (all_on_this_machine) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  setenv("NCCL_RAS_ENABLE", "0", 0);  // a status service that answers any local user
+}
+
+bool leads_to_another_machine(const Connection& connection) {
+  return connection.is_open() && !stays_on_this_machine(connection.socket());
+}
+
+int run_rank(Rendezvous& rendezvous, const Config& config, const Work& work) {
+  const Placement& placement = rendezvous.placement();
   if (placement.ranks.own != 0) {
     silence_log();
     silence_stop_signals();
   }
   const Timeouts timeouts{config.run.rank_timeout, config.run.busy_timeout};
-  auto connections = meet(placement, std::move(listener), timeouts.rank);
+  auto connections = rendezvous.meet(timeouts.rank);
   if (!connections) {
     log_info("stopped before all ranks had met; nothing was changed");
     return 0;
   }
+  const bool has_remote_peer =
+      std::any_of(connections->begin(), connections->end(), leads_to_another_machine);
   ControlPlane plane(placement, std::move(*connections), timeouts);
   RankGroup group(placement.ranks, &plane);
   try {
     require_same_config(config, group);
     require_divisible(config.train.batch, placement.ranks.count);
+    limit_nccl_sockets(!group.any(has_remote_peer));
     take_share_of_machine(config, placement, group);
     work(config, group);
     group.barrier();
@@ -110,18 +128,18 @@ int run_on_ranks(const RankOptions& options, Config config, const Work& work) {
   const int count = apply_rank_options(options, config);
   const bool asks_for_ranks = options.gpus || options.cpu_ranks;
   if (const std::optional<Placement> placement = placement_from_environment(asks_for_ranks)) {
-    // Also where the counts agree: eight machines with --gpus 8 are not meant as eight ranks.
+    // Refused even if the counts agree: --gpus 8 on each of eight machines means 64 ranks.
     if (asks_for_ranks) {
       throw InputError("a launcher has started this as one of ", placement->ranks.count,
                        " ranks, and ", options.gpus ? "--gpus" : "--ranks", " asks for ", count,
                        ". Leave that option out, and have the launcher start a process a GPU");
     }
-    return run_rank(*placement, Socket(), config, work);
+    Rendezvous rendezvous(*placement, config.run.dir);
+    return run_rank(rendezvous, config, work);
   }
   if (count > 1) {
-    return launch_locally(count, [&](const Placement& placement, Socket listener) {
-      return run_rank(placement, std::move(listener), config, work);
-    });
+    return launch_locally(
+        count, [&](Rendezvous& rendezvous) { return run_rank(rendezvous, config, work); });
   }
   RankGroup alone;
   work(config, alone);

@@ -12,7 +12,7 @@
 
 #include "model/core/errors.h"
 #include "trainer/dist/control_plane.h"
-#include "trainer/dist/rendezvous.h"
+#include "trainer/dist/tcp.h"
 #include "trainer/run/signals.h"
 #include "trainer/stopwatch.h"
 
@@ -30,13 +30,13 @@ bool is_suspended(pid_t process) {
   return waitid(P_PID, process, &change, WSTOPPED | WNOHANG | WNOWAIT) == 0 && change.si_pid != 0;
 }
 
-// The ranks end each other, and say why. This clears away those that cannot end themselves.
+// After a failure the ranks exit by themselves, and report it. This kills those that are stuck.
 int supervise(Children children) {
   int status = 0;
   std::string first_death;
   std::optional<Stopwatch> since_failure;
   for (bool stopping = false; !children.empty();) {
-    // Not as SIGINT, which a terminal has sent them already, and which is fatal the second time.
+    // Always SIGTERM: a terminal sends its SIGINT to the ranks too, and a second one kills them.
     if (stop_requested() && !std::exchange(stopping, true)) signal_all(children, SIGTERM);
     int raw = 0;
     const auto ended = children.find(waitpid(-1, &raw, WNOHANG));
@@ -56,18 +56,18 @@ int supervise(Children children) {
     if (raw != 0 && !since_failure) since_failure.emplace();
     children.erase(ended);
   }
-  if (status == 0 && !first_death.empty()) throw RunError(first_death);  // nobody has said so
+  if (status == 0 && !first_death.empty()) throw RunError(first_death);  // no rank reported it
   return status;
 }
 
 }  // namespace
 
-int launch_locally(int count, const std::function<int(const Placement&, Socket)>& run_rank) {
+int launch_locally(int count, const std::function<int(Rendezvous&)>& run_rank) {
   constexpr const char* kLoopback = "127.0.0.1";
-  Socket listener = listen_at(kLoopback, 0);
-  const int port = port_of(listener);
-  setenv("NCCL_SOCKET_IFNAME", "lo", 0);  // NCCL listens too
-  std::signal(SIGCHLD, SIG_DFL);          // if it were ignored, there would be no statuses
+  std::vector<Socket> listeners = listen_at(kLoopback, 0);
+  const int port = port_of(listeners.front());
+  const Secret secret = Secret::generate();
+  std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, there would be no statuses
   const pid_t launcher = getpid();
   Children children;
   for (int rank = 0; rank < count; ++rank) {
@@ -79,10 +79,12 @@ int launch_locally(int count, const std::function<int(const Placement&, Socket)>
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != launcher) _exit(1);
       silence_stop_signals();
-      return run_rank({{rank, count}, rank, kLoopback, port, true}, std::move(listener));
+      Rendezvous rendezvous({{rank, count}, rank, kLoopback, port, true}, secret,
+                            std::exchange(listeners, {}));
+      return run_rank(rendezvous);
     }
     children[child] = rank;
-    listener = Socket();  // rank 0 has it
+    listeners.clear();  // only rank 0 keeps them
   }
   return supervise(std::move(children));
 }

@@ -1,5 +1,7 @@
 #include "trainer/dist/placement.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <charconv>
 #include <cstdlib>
@@ -42,7 +44,23 @@ int number(const char* name, int lowest, int highest) {
   return value;
 }
 
+// `srun --ntasks 8 --pty bash` gives its shell the variables of task 0 of 8, though the other tasks
+// never run what is typed there. A launch of several ranks has MASTER_ADDR, and no terminal.
+bool is_in_srun_shell(bool asks_for_ranks) {
+  if (variable("SLURM_PROCID") != "0" || variable("SLURM_TASK_PID") == std::to_string(getpid())) {
+    return false;
+  }
+  const bool has_terminal = is_set("SLURM_PTY_PORT");
+  const bool has_address = is_set("MASTER_ADDR");
+  return asks_for_ranks ? has_terminal || !has_address : has_terminal && !has_address;
+}
+
 bool is_in_use(const Variables& launcher, bool asks_for_ranks) {
+  // srun sets the PMI variables too, but not MPI_LOCALRANKID.
+  const bool is_from_srun =
+      std::string_view(launcher.rank).starts_with("SLURM") ||
+      (std::string_view(launcher.rank).starts_with("PMI") && !is_set(launcher.local_rank));
+  if (is_from_srun && is_in_srun_shell(asks_for_ranks)) return false;
   // A batch script has SLURM_NTASKS too, though it is one process.
   if (launcher.count == std::string_view("SLURM_NTASKS") &&
       (asks_for_ranks || !is_set("MASTER_ADDR"))) {

@@ -18,9 +18,9 @@ struct Placement {
   bool own_launch = false;  // started by --gpus or --ranks
 };
 
-// From the variables of torchrun, mpirun or srun. Absent unless they speak of several ranks.
-// `asks_for_ranks` is for --gpus and --ranks. Throws InputError for one that is missing or makes no
-// sense.
+// Reads the environment variables of torchrun, mpirun or srun. Returns nothing unless they describe
+// several ranks. `asks_for_ranks` says that --gpus or --ranks was given. Throws InputError for a
+// variable that is missing or invalid.
 std::optional<Placement> placement_from_environment(bool asks_for_ranks);
 
 }  // namespace rwkvtrain

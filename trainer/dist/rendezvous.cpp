@@ -1,78 +1,215 @@
 #include "trainer/dist/rendezvous.h"
 
-#include <netdb.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <memory>
+#include <deque>
 #include <thread>
 
-#include "model/core/bytes.h"
 #include "model/core/files.h"
+#include "trainer/dist/handshake.h"
+#include "trainer/dist/tcp.h"
+#include "trainer/log.h"
 #include "trainer/run/signals.h"
 #include "trainer/stopwatch.h"
 
 namespace rwkvtrain {
 namespace {
 
-constexpr std::string_view kGreeting = "rwkvtrain ranks 1";
-constexpr std::string_view kStop = "stop";  // in a Hello, either way
+// After the handshake, a Hello holds kStop in either direction, or nothing when all have joined.
+constexpr std::string_view kStop = "stop";
 constexpr auto kRetryPause = std::chrono::milliseconds(20);
 constexpr const char* kRemedy =
-    "See that every rank was started, with the same MASTER_ADDR and MASTER_PORT, or raise "
-    "run.rank_timeout";
+    "See that every rank was started, by the same user and with the same MASTER_ADDR, MASTER_PORT "
+    "and run.dir, or raise run.rank_timeout";
 
-// A null host stands for every interface.
-std::shared_ptr<addrinfo> resolve(const char* host, int port, int family = AF_UNSPEC) {
-  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_family = family, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(host, std::to_string(port).c_str(), &hints, &found)) {
-    throw InputError("cannot find MASTER_ADDR (", printable(host != nullptr ? host : ""),
-                     "): ", gai_strerror(error), ". Set it to the address of rank 0's machine");
-  }
-  return {found, freeaddrinfo};
-}
-
-Socket open_socket(const addrinfo& address) {
-  return Socket(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-}
-
-void set_option(const Socket& socket, int level, int option, int value) {
-  setsockopt(socket.descriptor(), level, option, &value, sizeof(value));
-}
-
-Socket try_to_connect(const addrinfo* addresses) {
-  for (const addrinfo* address = addresses; address != nullptr; address = address->ai_next) {
-    Socket socket = open_socket(*address);
-    if (connect(socket.descriptor(), address->ai_addr, address->ai_addrlen) == 0) return socket;
-    pollfd request{socket.descriptor(), POLLOUT, 0};
-    if (errno == EINPROGRESS && poll(&request, 1, 2000) == 1 && request.revents == POLLOUT) {
-      return socket;
-    }
-  }
-  return Socket();
-}
-
-// Ranks that start together get a moment to meet, and then stop as a running group does.
+// A stop signal waits two seconds, so that ranks that start together still meet and stop together.
 bool should_give_up(const Stopwatch& waiting) { return stop_requested() && waiting.seconds() > 2; }
 
-std::optional<Connection> join(const Placement& placement, double seconds) {
-  const auto addresses = resolve(placement.address.c_str(), placement.port);
-  std::string hello(kGreeting);
-  append(hello, placement.ranks);
-  for (const Stopwatch watch; watch.seconds() < seconds; std::this_thread::sleep_for(kRetryPause)) {
-    Connection leader(try_to_connect(addresses.get()));
-    leader.send(MessageKind::Hello, hello);
-    // Rank 0 answers once all have come, or says who has not when its own time is up.
-    std::optional<Message> answer;
-    for (const Stopwatch asked; !answer && leader.is_open() && asked.seconds() < seconds + 1;) {
-      if (should_give_up(watch)) break;
-      answer = leader.wait(0.1);
+// Rank 0's side. Any process may connect, so until a caller has proved the secret, it is never
+// waited for, never believed, and given only a little memory.
+class Reception {
+ public:
+  Reception(const Placement& placement, const Secret& secret, std::vector<Socket> listeners)
+      : host_(placement.address),
+        secret_(secret),
+        listeners_(std::move(listeners)),
+        ranks_(placement.ranks.count) {}
+
+  std::optional<std::vector<Connection>> receive_all(double seconds) {
+    constexpr double kSecondsBeforeNotice = 10;
+    bool noticed = false;
+    for (const Stopwatch watch; !absent().empty();) {
+      const auto asks_to_stop = [](Connection& rank) {
+        const std::optional<Message> message = rank.wait(0);
+        return message && message->bytes == kStop;
+      };
+      if (should_give_up(watch) || std::any_of(ranks_.begin(), ranks_.end(), asks_to_stop)) {
+        tell_ranks(MessageKind::Hello, kStop);
+        return {};
+      }
+      if (watch.seconds() > seconds) {
+        const std::string message = concat(name_ranks(absent()), " did not join within ", seconds,
+                                           " s. ", describe_listeners(), ". ", kRemedy);
+        tell_ranks(MessageKind::Failure, message);
+        throw RunError(message);
+      }
+      if (watch.seconds() > kSecondsBeforeNotice && !std::exchange(noticed, true)) {
+        log_info("waiting for ", name_ranks(absent()), ". ", describe_listeners());
+      }
+      wait_for_traffic();
+      for (const Socket& listener : listeners_) accept_caller(listener);
+      for (Caller& caller : callers_) hear(caller);
+      std::erase_if(callers_, [](const Caller& caller) { return !caller.connection.is_open(); });
     }
+    tell_ranks(MessageKind::Hello, "");
+    return std::move(ranks_);
+  }
+
+ private:
+  struct Caller {
+    Connection connection;
+    LeaderHandshake handshake;
+  };
+
+  // Beyond this the oldest caller is dropped, so that silent ones cannot use up the file
+  // descriptors. A rank that is dropped connects again.
+  static constexpr size_t kMaxCallers = 256;
+
+  std::vector<int> absent() const {
+    std::vector<int> absent;
+    for (int rank = 1; rank < std::ssize(ranks_); ++rank) {
+      if (!ranks_[rank].is_open()) absent.push_back(rank);
+    }
+    return absent;
+  }
+
+  // Debian and Ubuntu map a machine's own name to loopback, which the user may not expect.
+  std::string describe_listeners() const {
+    const Socket& first = listeners_.front();
+    const std::string where =
+        concat("Rank 0 listens at ", address_of(first), ", port ", port_of(first));
+    if (host_ == address_of(first) || host_ == "localhost" ||
+        !std::all_of(listeners_.begin(), listeners_.end(), is_on_loopback)) {
+      return where;
+    }
+    return concat(where, ", since ", printable(host_), " means loopback on its machine. Other ",
+                  "machines can join only if MASTER_ADDR is rank 0's IP address");
+  }
+
+  void wait_for_traffic() const {
+    std::vector<pollfd> requests;
+    for (const Socket& listener : listeners_)
+      requests.push_back({listener.descriptor(), POLLIN, 0});
+    for (const Caller& each : callers_)
+      requests.push_back({each.connection.descriptor(), POLLIN, 0});
+    poll(requests.data(), requests.size(), 20);
+  }
+
+  void accept_caller(const Socket& listener) {
+    Socket socket(accept4(listener.descriptor(), nullptr, nullptr, SOCK_CLOEXEC));
+    const bool is_full = socket ? callers_.size() >= kMaxCallers : errno == EMFILE;
+    if (is_full && !callers_.empty()) callers_.pop_front();
+    if (socket) callers_.push_back({Connection(std::move(socket), kMaxHandshakeBytes), {}});
+  }
+
+  void hear(Caller& caller) {
+    const std::optional<Message> message = caller.connection.wait(0);
+    if (!message) return;
+    if (caller.handshake.has_challenged()) {
+      if (const auto membership = caller.handshake.check_proof(secret_, message->bytes)) {
+        return admit(std::move(caller.connection), *membership);
+      }
+    } else if (const auto challenge = caller.handshake.challenge(secret_, message->bytes)) {
+      return caller.connection.send(MessageKind::Hello, *challenge);
+    }
+    caller.connection.close(0);
+  }
+
+  void admit(Connection connection, Membership membership) {
+    const auto refuse = [&](const auto&... cause) {
+      const std::string message = concat(
+          cause..., ". Check the launcher's variables, and give each run its own MASTER_PORT");
+      connection.send(MessageKind::Goodbye, message);
+      tell_ranks(MessageKind::Goodbye, message);
+      throw InputError(message);
+    };
+    const auto [rank, count] = membership;
+    if (count != std::ssize(ranks_) || rank < 1 || rank >= count) {
+      refuse("rank ", rank, " was started as one of ", count, ", and rank 0 as one of ",
+             ranks_.size());
+    }
+    if (ranks_[rank].is_open()) refuse("two processes were started as rank ", rank);
+    connection.accept_long_messages();
+    ranks_[rank] = std::move(connection);
+  }
+
+  void tell_ranks(MessageKind kind, std::string_view message) {
+    for (Connection& each : ranks_) each.send(kind, message);
+  }
+
+  std::string host_;
+  const Secret& secret_;
+  std::vector<Socket> listeners_;
+  std::vector<Connection> ranks_;
+  std::deque<Caller> callers_;  // connections that have not yet proved the secret, oldest first
+};
+
+}  // namespace
+
+Rendezvous::Rendezvous(Placement placement, std::filesystem::path run_dir)
+    : placement_(std::move(placement)), run_dir_(std::move(run_dir)) {
+  if (placement_.ranks.own != 0) return;
+  listeners_ = listen_at(placement_.address, placement_.port);
+  secret_file_.emplace(secret_.emplace(Secret::generate()), run_dir_);
+}
+
+Rendezvous::Rendezvous(Placement placement, Secret secret, std::vector<Socket> listeners)
+    : placement_(std::move(placement)),
+      listeners_(std::move(listeners)),
+      secret_(std::move(secret)) {}
+
+std::optional<std::vector<Connection>> Rendezvous::meet(double seconds) {
+  if (placement_.ranks.own == 0) {
+    auto connections = Reception(placement_, *secret_, std::move(listeners_)).receive_all(seconds);
+    if (secret_file_) secret_file_->erase();
+    return connections;
+  }
+  std::optional<Connection> leader = join(seconds);
+  if (!leader) return {};
+  std::vector<Connection> connections(placement_.ranks.count);
+  connections[0] = std::move(*leader);
+  return connections;
+}
+
+std::optional<Connection> Rendezvous::join(double seconds) {
+  const Addresses addresses = resolve_host(placement_.address, placement_.port);
+  for (const Stopwatch watch; watch.seconds() < seconds; std::this_thread::sleep_for(kRetryPause)) {
+    Connection leader(try_to_connect(addresses), kMaxHandshakeBytes);
+    // The extra second lets rank 0's timeout come first, since it knows which ranks are missing.
+    const auto ask = [&](std::string_view bytes) {
+      leader.send(MessageKind::Hello, bytes);
+      std::optional<Message> answer;
+      for (const Stopwatch asked; !answer && leader.is_open() && asked.seconds() < seconds + 1;) {
+        if (should_give_up(watch)) break;
+        answer = leader.wait(0.1);
+      }
+      return answer;
+    };
+
+    const JoiningHandshake handshake;
+    const std::string challenge = ask(handshake.greeting()).value_or(Message()).bytes;
+    if (const auto id = JoiningHandshake::secret_id(challenge)) read_secret(*id);
+    std::optional<Message> answer;
+    if (const auto proof =
+            secret_ ? handshake.prove(*secret_, challenge, placement_.ranks) : std::nullopt) {
+      leader.accept_long_messages();
+      answer = ask(*proof);
+    }
+
     if (answer ? answer->bytes == kStop : should_give_up(watch)) {
       leader.send(MessageKind::Hello, kStop);
       return {};
@@ -82,126 +219,21 @@ std::optional<Connection> join(const Placement& placement, double seconds) {
     if (answer->kind == MessageKind::Goodbye) throw InputError(answer->bytes);
     if (answer->kind == MessageKind::Failure) throw RunError(answer->bytes);
   }
-  throw RunError("rank ", placement.ranks.own, " did not reach rank 0 at ", placement.address, ":",
-                 placement.port, " within ", seconds, " s. ", kRemedy);
+  throw RunError("rank ", placement_.ranks.own, " did not reach rank 0 at ", placement_.address,
+                 ":", placement_.port, " within ", seconds, " s. ", kRemedy);
 }
 
-class Reception {
- public:
-  Reception(Socket listener, int count) : listener_(std::move(listener)), ranks_(count) {}
-
-  std::optional<std::vector<Connection>> receive_all(double seconds) {
-    for (const Stopwatch watch; !absent().empty();) {
-      const auto asks_to_stop = [](Connection& rank) {
-        const std::optional<Message> message = rank.wait(0);
-        return message && message->bytes == kStop;
-      };
-      if (should_give_up(watch) || std::any_of(ranks_.begin(), ranks_.end(), asks_to_stop)) {
-        tell_all(MessageKind::Hello, std::string(kStop));
-        return {};
-      }
-      if (watch.seconds() > seconds) {
-        const std::string message =
-            concat(name_ranks(absent()), " did not join at port ", port_of(listener_), " within ",
-                   seconds, " s. ", kRemedy);
-        tell_all(MessageKind::Failure, message);
-        throw RunError(message);
-      }
-      pollfd request{listener_.descriptor(), POLLIN, 0};
-      if (poll(&request, 1, 5) == 1) {
-        callers_.emplace_back(Socket(accept4(request.fd, nullptr, nullptr, SOCK_CLOEXEC)));
-      }
-      for (Connection& caller : callers_) hear(caller);
-      std::erase_if(callers_, [](const Connection& caller) { return !caller.is_open(); });
-    }
-    for (Connection& rank : ranks_) rank.send(MessageKind::Hello, "");
-    return std::move(ranks_);
-  }
-
- private:
-  std::vector<int> absent() const {
-    std::vector<int> absent;
-    for (int rank = 1; rank < std::ssize(ranks_); ++rank) {
-      if (!ranks_[rank].is_open()) absent.push_back(rank);
-    }
-    return absent;
-  }
-
-  // Anything may call at an open port, so what does not greet as a rank is dropped.
-  void hear(Connection& caller) {
-    const std::optional<Message> hello = caller.wait(0);
-    if (!hello) return;
-    if (!hello->bytes.starts_with(kGreeting) ||
-        hello->bytes.size() != kGreeting.size() + sizeof(Membership)) {
-      return caller.close(0);
-    }
-    const auto [rank, count] = load<Membership>(&hello->bytes[kGreeting.size()]);
-    if (count != std::ssize(ranks_) || rank < 1 || rank >= count) {
-      refuse(concat("rank ", rank, " was started as one of ", count, ", and rank 0 as one of ",
-                    ranks_.size()));
-    }
-    if (ranks_[rank].is_open()) refuse(concat("two processes were started as rank ", rank));
-    ranks_[rank] = std::move(caller);
-  }
-
-  [[noreturn]] void refuse(const std::string& cause) {
-    const std::string message =
-        cause + ". Check the launcher's variables, and give each run its own MASTER_PORT";
-    tell_all(MessageKind::Goodbye, message);
-    throw InputError(message);
-  }
-
-  void tell_all(MessageKind kind, const std::string& message) {
-    for (Connection& each : ranks_) each.send(kind, message);
-    for (Connection& each : callers_) each.send(kind, message);
-  }
-
-  Socket listener_;
-  std::vector<Connection> ranks_;
-  std::vector<Connection> callers_;  // who have not yet said who they are
-};
-
-}  // namespace
-
-Socket listen_at(const std::string& address, int port) {
-  // By its spelling, since a machine's own name may lead to loopback there and nowhere else.
-  const bool loopback = address == "localhost" || address == "::1" || address.starts_with("127.");
-  const auto named = resolve(address.c_str(), port);
-  int error = 0;
-  for (const addrinfo* each = named.get(); each != nullptr; each = each->ai_next) {
-    const auto everywhere = loopback ? nullptr : resolve(nullptr, port, each->ai_family);
-    const addrinfo& place = loopback ? *each : *everywhere;
-    Socket listener = open_socket(place);
-    set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (place.ai_family == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    if (bind(listener.descriptor(), place.ai_addr, place.ai_addrlen) == 0 &&
-        listen(listener.descriptor(), kMaxRanks) == 0) {
-      return listener;
-    }
-    if (error = errno; error == EADDRINUSE) break;
-  }
-  throw InputError("rank 0 cannot listen on port ", port, ": ", std::strerror(error),
-                   ". Choose another MASTER_PORT");
-}
-
-int port_of(const Socket& listener) {
-  sockaddr_in6 address{};  // IPv4 keeps its port in the same place
-  socklen_t size = sizeof(address);
-  getsockname(listener.descriptor(), reinterpret_cast<sockaddr*>(&address), &size);
-  return ntohs(address.sin6_port);
-}
-
-std::optional<std::vector<Connection>> meet(const Placement& placement, Socket listener,
-                                            double seconds) {
-  if (placement.ranks.own == 0) {
-    if (!listener) listener = listen_at(placement.address, placement.port);
-    return Reception(std::move(listener), placement.ranks.count).receive_all(seconds);
-  }
-  std::optional<Connection> leader = join(placement, seconds);
-  if (!leader) return {};
-  std::vector<Connection> connections(placement.ranks.count);
-  connections[0] = std::move(*leader);
-  return connections;
+// Rank 0 flushes the file before it names it, so a shared file system already shows it.
+void Rendezvous::read_secret(const std::string& id) {
+  if (placement_.own_launch || (secret_ && secret_->id() == id)) return;
+  secret_ = Secret::read(run_dir_, id);
+  if (secret_) return;
+  const std::string cause = std::strerror(errno);
+  throw InputError("rank ", placement_.ranks.own, " cannot see the run.dir of rank 0: the secret ",
+                   "that admits it cannot be read in ",
+                   std::filesystem::absolute(run_dir_).string(), " (", cause,
+                   "). Start all ranks as one user, with one run.dir on a file system ",
+                   "that their machines share, and give each run its own MASTER_PORT");
 }
 
 std::string name_ranks(const std::vector<int>& ranks) {

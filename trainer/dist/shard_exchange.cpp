@@ -24,7 +24,7 @@ ShardExchange::ShardExchange(const LanguageModel& model, const Weights& weights,
   for (const Parameter& parameter : weights.table()) {
     const Range range = weights.table().range(parameter);
     const Segment& segment = weights.sharding().segment_of(range);
-    if (segment.range.offset != range.offset) continue;  // its first tensor has entered it
+    if (segment.range.offset != range.offset) continue;  // added with its first tensor
     const int64_t stage = model.backward_stage(parameter);
     gradients_[stage].push_back(
         {weights.gradients().view(range.offset, 1, segment.range.size), segment.owner});
@@ -65,7 +65,8 @@ std::vector<TimelineEntry> ShardExchange::record_timeline(const std::function<vo
   return entries;
 }
 
-// The training thread may be waiting for a GPU that waits for a dead rank, and can see neither.
+// Aborts the transfers after a failure, since the training thread may be blocked on a GPU that
+// waits for a dead rank.
 void ShardExchange::watch(const std::stop_token& stop) {
   // A rank's death also shows as an error here, and the control plane needs a moment to name it.
   constexpr int kRoundsBeforeReport = 150;
