@@ -39,6 +39,12 @@ TEST_F(ConfigLimits, AliasesMayRepeatOneMebibyte) {
   EXPECT_TRUE(succeeded(plan_under_caps(list(16))));
 }
 
+TEST_F(ConfigLimits, AConfigMayHoldAHundredThousandValues) {
+  const auto list = [](int count) { return "data:\n  train:\n" + repeated("  - a\n", count); };
+  EXPECT_TRUE(failed(plan_under_caps(list(100'000)), 2, {"large.yaml", "more than 100,000"}));
+  EXPECT_TRUE(succeeded(plan_under_caps(list(99'000))));
+}
+
 TEST_F(ConfigLimits, AliasesOfAliasesCountInFull) {
   std::string text = "k0: &k0 [~, ~]\n";
   for (int level = 1; level < 100; ++level) {

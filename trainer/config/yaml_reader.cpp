@@ -14,12 +14,16 @@
 namespace rwkvtrain {
 namespace {
 
-// Reads a document's events without building it, to note where its first value is and how much its
-// aliases repeat. A few bytes of aliases can stand for gigabytes of values.
+// yaml-cpp takes about a kilobyte for each. This allows 40,000 shards with their weights.
+constexpr int64_t kMaxYamlNodes = 100'000;
+
+// Reads a document's events without building it, to note where its first value is and how large it
+// would be. A few bytes of aliases can stand for gigabytes of values.
 class DocumentSurvey final : public YAML::EventHandler {
  public:
   std::optional<YAML::Mark> first_value;
   std::optional<YAML::Mark> alias_over_limit;
+  int64_t nodes = 0;
 
   void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                 const std::string& value) override {
@@ -53,7 +57,10 @@ class DocumentSurvey final : public YAML::EventHandler {
 
  private:
   // Each node counts one byte more than its text, so that empty ones are not free.
-  void open(YAML::anchor_t anchor) { open_nodes_.emplace_back(anchor, bytes_++); }
+  void open(YAML::anchor_t anchor) {
+    ++nodes;
+    open_nodes_.emplace_back(anchor, bytes_++);
+  }
 
   void close() {
     const auto [anchor, start] = open_nodes_.back();
@@ -173,7 +180,7 @@ class Reader {
     }
   }
 
-  // Refuses aliases that repeat too much, and a second document, which YAML::Load would ignore.
+  // Refuses a document that is too large, and a second document, which YAML::Load would ignore.
   // YAML::LoadAll is no help, since it never returns from a stray comma.
   void check_documents(const std::string& text) const {
     constexpr int kMostDocuments = 8;
@@ -185,6 +192,11 @@ class Reader {
       if (survey.alias_over_limit) {
         throw InputError(place(*survey.alias_over_limit), ": the YAML aliases repeat more than ",
                          human_bytes(kMaxConfigBytes), " of values, which is the limit. Use fewer");
+      }
+      if (survey.nodes > kMaxYamlNodes) {
+        throw InputError(
+            source_, " has more than ", with_commas(kMaxYamlNodes), " keys and values, ",
+            "which is the limit. Name many files with a pattern, such as 'data/*.bin'");
       }
       if (number == 0 || !survey.first_value) continue;
       if (!has_lines_) throw YAML::ParserException(YAML::Mark(), "text follows the value");
