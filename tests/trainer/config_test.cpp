@@ -228,6 +228,7 @@ TEST(Presets, HaveTheReleasedShapes) {
   EXPECT_EQ(preset("1.5b"), (ModelSpec{24, 2048, 64, 65536, 8192, {96, 96, 64, 256}}));
   EXPECT_EQ(preset("2.9b"), (ModelSpec{32, 2560, 64, 65536, 10240, {96, 96, 64, 320}}));
   EXPECT_EQ(preset("7.2b"), (ModelSpec{32, 4096, 64, 65536, 16384, {128, 128, 96, 480}}));
+  EXPECT_EQ(preset("13.3b"), (ModelSpec{61, 4096, 64, 65536, 16384, {192, 192, 128, 384}}));
 }
 
 TEST(ConfigManual, ExplainsEveryKey) {
