@@ -6,15 +6,17 @@
 
 #include "model/io/model_file.h"
 
-// MODEL on the command line and in model.load: a run folder (its newest checkpoint), a checkpoint
-// folder, a Hugging Face folder, a .safetensors or a .pth. Errors are InputError.
+// MODEL on the command line and in model.load: a run folder (its newest checkpoint), RUN/best (its
+// checkpoint with the lowest validation loss), a checkpoint folder, a Hugging Face folder, a
+// .safetensors or a .pth. Errors are InputError.
 
 namespace rwkvtrain {
 
 // What ModelFile opens: a file, or a Hugging Face folder.
 std::filesystem::path find_model_file(const std::string& model);
 
-// Also checks a checkpoint's weights against their checksum.
+// Also checks a checkpoint's weights against their checksum, and logs when a run's newest
+// checkpoint is taken and is not its best.
 ModelFile open_model(const std::string& model);
 
 // data.context, for a model from one of our checkpoints.
