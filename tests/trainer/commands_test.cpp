@@ -65,13 +65,6 @@ TEST_F(Train, TakesTextAndPathsWithSpacesAccentsAndHome) {
   EXPECT_EQ(metrics("mes r\u00e9sultats").size(), 12U);
 }
 
-TEST_F(Train, KeepsAConfigOfTheUsersInTheRunFolder) {
-  fs::create_directory(at("run"));
-  fs::copy_file(at("tiny.yaml"), at("run/config.yaml"));
-  ASSERT_TRUE(succeeded(command({"run/config.yaml"})));
-  EXPECT_EQ(read_text(at("run/config.original.yaml")), read_text(at("tiny.yaml")));
-}
-
 TEST_F(Train, RefusesBadInputWithOneMessageAndNoFolder) {
   ASSERT_TRUE(succeeded(train({"run.dir=base"})));
   std::vector<uint16_t> tokens = cycling_tokens(100);

@@ -36,7 +36,22 @@ TEST_F(Resume, ChangesNothingWhenThereIsNothingToDo) {
   ASSERT_TRUE(succeeded(train()));
   const auto finished = contents();
   EXPECT_TRUE(succeeded(train(), {"already finished"}));
-  EXPECT_TRUE(succeeded(train({"train.steps=3"}), {"already finished"}));
+  EXPECT_TRUE(succeeded(
+      train({"checkpoint.keep=1", "validation.every=2", "train.micro_batch=1", "run.threads=1"}),
+      {"already finished"}));
+  EXPECT_TRUE(contents() == finished);
+}
+
+TEST_F(Resume, RefusesTrainingSettingsThatWouldHaveNoEffect) {
+  ASSERT_TRUE(succeeded(train({"run.stop_after=5"})));
+  EXPECT_TRUE(failed(train({"run.stop_after=5", "optimizer.beta2=0.9"}), 2,
+                     {"already at run.stop_after", "optimizer.beta2 is 0.9", "has 0.99"}));
+  ASSERT_TRUE(succeeded(train()));
+  const auto finished = contents();
+  EXPECT_TRUE(failed(train({"optimizer.lr=0.02", "train.batch=2"}), 2,
+                     {"already finished", "optimizer.lr is 0.02", "has 0.01", "train.batch is 2"}));
+  EXPECT_TRUE(failed(train({"train.steps=3"}), 2, {"train.steps is 3", "has 12"}));
+  EXPECT_TRUE(failed(train({"run.precision=bf16"}), 2, {"run.precision is bf16", "has fp32"}));
   EXPECT_TRUE(contents() == finished);
 }
 
@@ -225,6 +240,7 @@ TEST_F(Resume, OpensFormatVersion1) {
   ASSERT_EQ(steps.size(), 10U);
   for (size_t step = 0; step < steps.size(); ++step) {
     EXPECT_NEAR(steps[step].at("/loss"), expected.at(step).at("/loss"), 1e-4) << step;
+    EXPECT_DOUBLE_EQ(steps[step].at("/lr"), expected.at(step).at("/lr")) << step;
   }
 }
 
@@ -282,6 +298,15 @@ TEST_F(Retention, AStopKeepsTheLastCheckpointThatAStepHasProved) {
   EXPECT_EQ(checkpoints(), Words{"step-00000012"});
 }
 
+TEST_F(Retention, KeepsEachCheckpointOnWhichTheRunFinished) {
+  const Words one{"checkpoint.keep=1"};
+  ASSERT_TRUE(succeeded(train(one)));
+  ASSERT_TRUE(succeeded(train(one + Words{"train.tokens=1400", "run.stop_after=18"})));
+  ASSERT_TRUE(succeeded(train(one + Words{"train.tokens=1400"})));
+  ASSERT_TRUE(succeeded(train(one + Words{"train.steps=31"})));
+  EXPECT_EQ(checkpoints(), (Words{"step-00000012", "step-00000022", "step-00000031"}));
+}
+
 TEST_F(Retention, SavesByMinutes) {
   const Words by_time{"checkpoint.every=null", "checkpoint.keep=100"};
   ASSERT_TRUE(succeeded(train(by_time + Words{"checkpoint.minutes=1e-12"})));
@@ -292,8 +317,22 @@ TEST_F(Retention, SavesByMinutes) {
 
 std::string sample_manifest() {
   return to_json({.kind = SaveKind::Milestone,
-                  .progress = {9, 8, 7, 6, 1, 0.1 + 0.2, BestValidation{3, 1.0 / 3}, {1, 2}},
-                  .provenance = {"0.1", "cpu", {5, ~0ULL}, Fingerprint{4, 1}, 2},
+                  .progress = {9,
+                               8,
+                               7,
+                               6,
+                               1,
+                               0.1 + 0.2,
+                               BestValidation{3, 1.0 / 3},
+                               {1, 2},
+                               RateAnchor{4, 1.0 / 7, 9.5}},
+                  .provenance = {.program = "0.1",
+                                 .device = "cpu",
+                                 .train_data = {5, ~0ULL},
+                                 .validation_data = Fingerprint{4, 1},
+                                 .loaded_model = 2,
+                                 .owner = ConfigIdentity{"a.yaml", true, 3},
+                                 .run_id = 4},
                   .settings = {{"run.dir", "\"[[[[[[[[[[\\\\\""}},
                   .files = {{"model.safetensors", 3, 2}}});
 }
@@ -302,6 +341,7 @@ TEST(ManifestReader, ReadsBackEveryField) {
   const Manifest manifest = parse_manifest(sample_manifest());
   EXPECT_EQ(to_json(manifest), sample_manifest());
   EXPECT_EQ(manifest.progress.earlier_bests.size(), 2U);
+  EXPECT_EQ(manifest.progress.rate_anchor, (RateAnchor{4, 1.0 / 7, 9.5}));
   EXPECT_EQ(manifest.progress.usual_gradient_norm, 0.1 + 0.2);
   EXPECT_EQ(config_of(manifest).run.dir, "[[[[[[[[[[\\");
 }
@@ -329,6 +369,8 @@ TEST(ManifestReader, RefusesPastItsLimitsAndOutsideItsFolder) {
   EXPECT_TRUE(mentions(refusal(std::string(kMaxManifestBytes + 1, ' ')), {"over 4"}));
   EXPECT_TRUE(mentions(refusal(to_json({.files = {{"../other", 1, 1}}})), {"no file name"}));
   EXPECT_TRUE(mentions(refusal(to_json({.progress = {.step = -1}})), {"not a count"}));
+  EXPECT_THROW(require_room_in_manifest({.settings = {{"data.train", std::string(3 << 20, 'a')}}}),
+               InputError);
 }
 
 }  // namespace

@@ -20,6 +20,13 @@ fs::path with_prefix(const std::string& prefix, const fs::path& path) {
   return path.parent_path() / (prefix + path.filename().string());
 }
 
+std::optional<int64_t> step_in_name(const std::string& name, const std::string& prefix) {
+  int64_t step = 0;
+  std::from_chars(name.data() + (name.rfind('-') + 1), name.data() + name.size(), step);
+  if (name != prefix + checkpoint_path("", step).filename().string()) return {};
+  return step;
+}
+
 std::string carried_state_name(int64_t rank, const std::string& entry) {
   return concat("carried_state.", rank, ".", entry);
 }
@@ -36,10 +43,7 @@ std::vector<int64_t> checkpoint_steps(const fs::path& run_dir) {
   }
   std::vector<int64_t> steps;
   for (const fs::directory_entry& entry : entries) {
-    const std::string name = entry.path().filename().string();
-    int64_t step = 0;
-    std::from_chars(name.data() + (name.rfind('-') + 1), name.data() + name.size(), step);
-    if (checkpoint_path(run_dir, step).filename() == name) steps.push_back(step);
+    if (const auto step = step_in_name(entry.path().filename().string())) steps.push_back(*step);
   }
   std::sort(steps.rbegin(), steps.rend());
   return steps;

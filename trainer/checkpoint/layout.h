@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,11 @@ std::filesystem::path checkpoints_folder(const std::filesystem::path& run_dir);
 std::filesystem::path checkpoint_path(const std::filesystem::path& run_dir, int64_t step);
 std::filesystem::path with_prefix(const std::string& prefix, const std::filesystem::path& path);
 
-// Of the tensor that holds one entry of the StateTable for all the rows that a rank carries.
+// The step of a name such as step-00000600, after the prefix. Nothing for any other name.
+std::optional<int64_t> step_in_name(const std::string& name, const std::string& prefix = "");
+
+// The name of the tensor that holds one entry of the StateTable for all the rows that a rank
+// carries.
 std::string carried_state_name(int64_t rank, const std::string& entry);
 
 // The steps of a run's checkpoints, newest first. Throws InputError if they cannot be listed.

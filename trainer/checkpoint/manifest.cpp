@@ -39,6 +39,14 @@ Json json_of(const Fingerprint& data) {
   return {{"tokens", data.tokens}, {"hash", to_hex(data.hash)}};
 }
 
+Json json_of(const RateAnchor& anchor) {
+  return {{"step", anchor.step}, {"lr", anchor.lr}, {"schedule_steps", anchor.schedule_steps}};
+}
+
+Json json_of(const ConfigIdentity& config) {
+  return {{"name", config.name}, {"is_file", config.is_file}, {"hash", to_hex(config.hash)}};
+}
+
 Json json_of(const Progress& progress) {
   const auto& best = progress.best;
   return {{"tokens", progress.tokens},
@@ -47,6 +55,7 @@ Json json_of(const Progress& progress) {
           {"bad_steps_in_a_row", progress.bad_steps_in_a_row},
           {"usual_gradient_norm", progress.usual_gradient_norm},
           {"earlier_bests", progress.earlier_bests},
+          {"rate_anchor", progress.rate_anchor ? json_of(*progress.rate_anchor) : Json()},
           {"best", best ? Json{{"step", best->step}, {"validation_loss", best->loss}} : Json()}};
 }
 
@@ -55,6 +64,8 @@ Json json_of(const Provenance& from) {
           {"device", from.device},
           {"ranks", from.ranks},
           {"chat_style", from.chat_style},
+          {"owner", from.owner ? json_of(*from.owner) : Json()},
+          {"run_id", to_hex(from.run_id)},
           {"train_data", json_of(from.train_data)},
           {"validation_data", from.validation_data ? json_of(*from.validation_data) : Json()},
           {"loaded_model", from.loaded_model ? Json(to_hex(*from.loaded_model)) : Json()}};
@@ -92,6 +103,10 @@ Progress read_progress(int64_t step, const Json& json) {
     progress.best = {count_at(best, "step"), best.at("validation_loss").get<double>()};
   }
   if (json.contains("earlier_bests")) json.at("earlier_bests").get_to(progress.earlier_bests);
+  if (const Json anchor = json.value("rate_anchor", Json()); !anchor.is_null()) {
+    progress.rate_anchor = {count_at(anchor, "step"), anchor.at("lr").get<double>(),
+                            anchor.at("schedule_steps").get<double>()};
+  }
   return progress;
 }
 
@@ -105,6 +120,11 @@ Provenance read_provenance(const Json& json) {
   if (!json.at("loaded_model").is_null()) from.loaded_model = hash_at(json, "loaded_model");
   if (json.contains("ranks")) from.ranks = count_at(json, "ranks");
   from.chat_style = json.value("chat_style", "");
+  if (const Json owner = json.value("owner", Json()); !owner.is_null()) {
+    from.owner = {owner.at("name").get<std::string>(), owner.at("is_file").get<bool>(),
+                  hash_at(owner, "hash")};
+  }
+  if (json.contains("run_id")) from.run_id = hash_at(json, "run_id");
   return from;
 }
 
@@ -156,9 +176,7 @@ Manifest manifest_from(const Json& json) {
           .files = read_files(json.at("files"))};
 }
 
-}  // namespace
-
-std::string to_json(const Manifest& manifest) {
+std::string text_without_checksum(const Manifest& manifest) {
   Json files = Json::object();
   for (const ListedFile& file : manifest.files) {
     files[file.name] = {{"bytes", file.bytes}, {"xxh3", to_hex(file.hash)}};
@@ -172,9 +190,25 @@ std::string to_json(const Manifest& manifest) {
                   {"provenance", json_of(manifest.provenance)},
                   {"config", manifest.settings},
                   {"files", files}};
-  std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+std::string to_json(const Manifest& manifest) {
+  std::string text = text_without_checksum(manifest);
   require(std::ssize(text) <= kMaxManifestBytes, "a manifest is too large to be read back");
   return with_checksum(std::move(text));
+}
+
+void require_room_in_manifest(const Manifest& start) {
+  // Only the list of files is added later: about 100 bytes for each, and two files for each rank.
+  constexpr int64_t kLimit = kMaxManifestBytes - (int64_t{1} << 20);
+  const int64_t bytes = std::ssize(text_without_checksum(start));
+  if (bytes <= kLimit) return;
+  throw InputError("the run's settings take ", human_bytes(bytes),
+                   ", and a checkpoint holds at most ", human_bytes(kLimit),
+                   " of them. Give long lists of files as patterns, such as 'shards/*.bin'");
 }
 
 Manifest parse_manifest(std::string_view bytes) {

@@ -30,6 +30,15 @@ struct BestValidation {
   double loss = 0;
 };
 
+// Where the learning rate stood when a resume last changed the schedule. See run/schedule.h.
+struct RateAnchor {
+  int64_t step = 0;
+  double lr = 0;
+  double schedule_steps = 0;  // the new schedule's length, as it was counted at that step
+
+  bool operator==(const RateAnchor&) const = default;
+};
+
 // All that a run carries from step to step, beside its tensors.
 struct Progress {
   int64_t step = 0;  // steps done, skipped ones too
@@ -40,11 +49,12 @@ struct Progress {
   double usual_gradient_norm = 0;  // a running mean, for telling spikes
   std::optional<BestValidation> best;
   std::vector<int64_t> earlier_bests;  // the steps that were best by an earlier validation
+  std::optional<RateAnchor> rate_anchor;
 
   int64_t skipped_steps() const { return step - updates; }
 };
 
-// What a run's bits depend on, beside its config.
+// Where a run came from, and what its bits depend on beside its config.
 struct Provenance {
   std::string program;  // the version
   std::string device;   // with its precision and kernels
@@ -53,6 +63,8 @@ struct Provenance {
   std::optional<uint64_t> loaded_model;  // tells model.load from other models
   int64_t ranks = 1;
   std::string chat_style;  // how the model must be prompted for a chat; empty if not recorded
+  std::optional<ConfigIdentity> owner;  // the config that made the run
+  uint64_t run_id = 0;  // tells the run's own checkpoints from copies of others'; 0 if not recorded
 };
 
 // Why a checkpoint was written, which decides how long it is kept.
@@ -73,6 +85,9 @@ struct Manifest {
 };
 
 std::string to_json(const Manifest& manifest);
+
+// Throws InputError if a run that starts with this manifest might be unable to save.
+void require_room_in_manifest(const Manifest& start);
 
 // Throws DamagedCheckpoint, or a plain InputError for a format newer than this program.
 Manifest parse_manifest(std::string_view bytes);

@@ -15,7 +15,8 @@ Saver::Saver(std::filesystem::path run_dir, int64_t keep, Snapshot& snapshot, Ra
       keep_(keep),
       snapshot_(snapshot),
       group_(group),
-      before_writing_(std::move(before_writing)) {}
+      before_writing_(std::move(before_writing)),
+      retention_(run_dir_) {}
 
 // A save that is under way still completes when the run fails.
 Saver::~Saver() {
@@ -39,8 +40,9 @@ void Saver::save(Manifest manifest) {
     write_checkpoint(run_dir_, snapshot_, manifest, group_);
     log_info("saved ", checkpoint_path(run_dir_, manifest.progress.step).string(), " in ",
              fixed(writing.seconds(), 2), " s; training waited ", wait);
+    if (group_.leads()) retention_.add(manifest);
     const std::optional<int64_t> keep = may_prune.get();
-    if (keep && group_.leads()) prune_checkpoints(run_dir_, *keep, manifest.progress);
+    if (keep && group_.leads()) retention_.prune(*keep, manifest.progress);
   };
   writing_ = std::async(std::launch::async, write, may_prune_.emplace().get_future());
 }

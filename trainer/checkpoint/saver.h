@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "trainer/checkpoint/manifest.h"
+#include "trainer/checkpoint/retention.h"
 #include "trainer/checkpoint/snapshot.h"
 
 namespace rwkvtrain {
@@ -36,7 +37,9 @@ class Saver {
   Snapshot& snapshot_;
   RankGroup& group_;
   std::function<void()> before_writing_;
-  std::optional<std::promise<std::optional<int64_t>>> may_prune_;  // down to so many
+  CheckpointRetention retention_;  // used by rank 0's writing thread alone
+  // Tells that thread how many checkpoints to keep, or nothing if it must keep all.
+  std::optional<std::promise<std::optional<int64_t>>> may_prune_;
   std::future<void> writing_;
 };
 

@@ -60,7 +60,7 @@ ListedFile join_weights(const fs::path& folder, const Snapshot& snapshot, int ra
   return write_tensors(folder, kModelFile, tensors, model_metadata(snapshot.spec()));
 }
 
-// Each rank writes a file of its own, and all learn of them all.
+// Each rank writes a file of its own. Returns the files of all ranks.
 std::vector<ListedFile> write_by_rank(const fs::path& folder, const char* stem,
                                       const std::vector<StoredTensor>& tensors, RankGroup& group) {
   const auto [own, ranks] = group.ranks();
@@ -108,20 +108,6 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
   sync_folder(folder);
 }
 
-void remove_checkpoint(const fs::path& folder) {
-  const fs::path doomed = with_prefix(kUnfinishedPrefix, folder);
-  rename_path(folder, doomed);
-  fs::remove_all(doomed);
-}
-
-std::optional<SaveKind> kind_of(const fs::path& folder) {
-  try {
-    return read_manifest(folder).kind;
-  } catch (const InputError&) {
-    return {};
-  }
-}
-
 }  // namespace
 
 void write_checkpoint(const fs::path& run_dir, const Snapshot& snapshot, Manifest manifest,
@@ -145,22 +131,10 @@ void write_checkpoint(const fs::path& run_dir, const Snapshot& snapshot, Manifes
   group.barrier(Channel::Saving);
 }
 
-void prune_checkpoints(const fs::path& run_dir, int64_t keep, const Progress& progress) {
-  std::vector<int64_t> bests = progress.earlier_bests;
-  if (progress.best) bests.push_back(progress.best->step);
-  try {
-    int64_t newer = 0;
-    for (const int64_t step : checkpoint_steps(run_dir)) {
-      const fs::path folder = checkpoint_path(run_dir, step);
-      const std::optional<SaveKind> kind = kind_of(folder);
-      if (!kind) continue;  // it may be a milestone, so it is for the user to delete
-      const bool recent = kind != SaveKind::Best && newer++ < keep;
-      if (recent || kind == SaveKind::Milestone || std::ranges::count(bests, step) > 0) continue;
-      remove_checkpoint(folder);
-    }
-  } catch (const std::runtime_error& error) {
-    log_warning("an old checkpoint was not deleted: ", error.what());
-  }
+void remove_checkpoint(const fs::path& folder) {
+  const fs::path doomed = with_prefix(kUnfinishedPrefix, folder);
+  rename_path(folder, doomed);
+  fs::remove_all(doomed);
 }
 
 void set_aside(const Damage& damage) {
@@ -176,7 +150,7 @@ void set_aside(const Damage& damage) {
 void remove_unfinished(const fs::path& run_dir) {
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(checkpoints_folder(run_dir), ignored)) {
-    if (entry.path().filename().string().starts_with(kUnfinishedPrefix)) {
+    if (step_in_name(entry.path().filename().string(), kUnfinishedPrefix)) {
       fs::remove_all(entry.path(), ignored);
     }
   }

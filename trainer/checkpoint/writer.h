@@ -15,11 +15,10 @@ namespace rwkvtrain {
 void write_checkpoint(const std::filesystem::path& run_dir, const Snapshot& snapshot,
                       Manifest manifest, RankGroup& group);
 
-// Deletes all but the last `keep`, the milestones and the bests. A failure is only a warning.
-void prune_checkpoints(const std::filesystem::path& run_dir, int64_t keep,
-                       const Progress& progress);
+// Renames it first, so that a kill leaves no part of it under its own name.
+void remove_checkpoint(const std::filesystem::path& folder);
 
-// Reports it, and renames it so that it is neither read nor deleted.
+// Logs the damage, and renames the checkpoint so that it is neither read nor deleted.
 void set_aside(const Damage& damage);
 
 // Deletes what a killed process left half written or half deleted.

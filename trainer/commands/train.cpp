@@ -1,5 +1,6 @@
 #include "trainer/commands/train.h"
 
+#include <algorithm>
 #include <future>
 
 #include "data/tokenizer/tokenizer.h"
@@ -8,15 +9,16 @@
 #include "model/core/parallel.h"
 #include "model/initialize.h"
 #include "trainer/checkpoint/layout.h"
-#include "trainer/config/yaml_reader.h"
 #include "trainer/log.h"
 #include "trainer/model_source.h"
+#include "trainer/run/config_owner.h"
 #include "trainer/run/loop.h"
 #include "trainer/run/resumption.h"
 #include "trainer/run/run_folder.h"
 #include "trainer/run/run_tokenizer.h"
 #include "trainer/run/signals.h"
 #include "trainer/run/training_plan.h"
+#include "trainer/run/training_settings.h"
 #include "trainer/version.h"
 
 namespace rwkvtrain {
@@ -25,9 +27,13 @@ namespace {
 // Where the weights come from: a checkpoint, model.load, or else the seed.
 class Origin {
  public:
-  Origin(const Config& config, const std::optional<Checkpoint>& checkpoint) {
+  Origin(const Config& config, const std::optional<Checkpoint>& checkpoint, bool leads)
+      : owner_(config.origin.identity) {
     if (checkpoint) {
-      spec_ = resumption_.emplace(*checkpoint).check_config(config);
+      const Config& saved = resumption_.emplace(*checkpoint).saved_config();
+      // Other ranks may have their copies of the config under other paths.
+      if (leads) owner_ = owner_after_resume(config, *checkpoint, saved);
+      spec_ = resumption_->check_config(config);
     } else if (!config.model.load.empty()) {
       spec_ = model_spec(config, model_.emplace(open_model(config.model.load)).spec());
     } else {
@@ -37,13 +43,14 @@ class Origin {
 
   const ModelSpec& spec() const { return spec_; }
   const std::optional<Resumption>& resumption() const { return resumption_; }
+  const std::optional<ConfigIdentity>& owner() const { return owner_; }
 
   std::optional<uint64_t> loaded_model() const {
     if (resumption_) return resumption_->checkpoint().manifest.provenance.loaded_model;
     return model_ ? std::optional(identify(*model_)) : std::nullopt;
   }
 
-  // What data.tokenizer comes to.
+  // data.tokenizer, or else the tokenizer that the checkpoint or the model was trained with.
   std::string tokenizer(const Config& config) const {
     if (resumption_) return resumed_tokenizer(config, resumption_->saved_config());
     return model_ ? tokenizer_of(*model_, config.data.tokenizer) : config.data.tokenizer;
@@ -69,20 +76,23 @@ class Origin {
 
  private:
   ModelSpec spec_;
+  std::optional<ConfigIdentity> owner_;
   std::optional<Resumption> resumption_;
   std::optional<ModelFile> model_;
 };
 
-// Says so if the run has no step left to do.
-bool nothing_to_do(const Config& config, const RunFolder& folder) {
+// Whether the run has no step left to do, which it logs.
+bool nothing_to_do(const Config& config, const RunFolder& folder, const Resumption& resumption) {
   const Progress& done = folder.checkpoint()->manifest.progress;
   const bool finished = done.step >= total_steps(config, done.step, done.tokens);
   if (!finished && done.step < config.run.stop_after.value_or(done.step + 1)) return false;
   for (const Damage& damage : folder.damaged()) {
     log_warning("the checkpoint ", damage.folder.string(), " is damaged: ", damage.reason);
   }
-  log_info("the run in ", config.run.dir, " is already ",
-           finished ? "finished" : "at run.stop_after", ", at step ", done.step,
+  const char* state = finished ? "finished" : "at run.stop_after";
+  resumption.require_same_training(config, state);
+  if (finished) require_an_update(done);
+  log_info("the run in ", config.run.dir, " is already ", state, ", at step ", done.step,
            ", so nothing was changed. To go on, raise ",
            !finished            ? "or remove run.stop_after"
            : config.train.steps ? "train.steps"
@@ -112,10 +122,17 @@ Manifest starting_point(const Config& config, const Origin& origin, const RunDat
                                                  describe_kernels(device, origin.spec())),
                                 .train_data = data.train().fingerprint(),
                                 .loaded_model = origin.loaded_model(),
-                                .ranks = ranks},
+                                .ranks = ranks,
+                                .owner = origin.owner()},
                  .settings = settings_of(config)};
   if (data.validation()) start.provenance.validation_data = data.validation()->fingerprint();
-  if (origin.resumption()) start.progress = origin.resumption()->progress(config, start.provenance);
+  if (const std::optional<Resumption>& resumption = origin.resumption()) {
+    start.progress = resumption->progress(config, start.provenance);
+    start.provenance.run_id = resumption->checkpoint().manifest.provenance.run_id;
+  } else {
+    start.provenance.run_id = identify_run(start);
+  }
+  require_room_in_manifest(start);
   return start;
 }
 
@@ -156,7 +173,7 @@ void train(Config config, RankGroup& group) {
   const int ranks = group.ranks().count;
   RunFolder folder(config.run.dir, group);
   folder.share();
-  Origin origin(config, folder.checkpoint());
+  Origin origin(config, folder.checkpoint(), group.leads());
   const std::optional<Resumption>& resumption = origin.resumption();
   if (resumption && !config.run.threads) config.run.threads = resumption->threads();
   apply_threads(config);
@@ -171,7 +188,7 @@ void train(Config config, RankGroup& group) {
                               .may_change_text_folder = !resumption && group.leads()});
   if (group.leads()) group.barrier();
   if (resumption) resumption->check_data(data.train().fingerprint());
-  if (resumption && nothing_to_do(config, folder)) return;
+  if (resumption && nothing_to_do(config, folder, *resumption)) return;
 
   const std::unique_ptr<Backend> backend = open_backend(config.run.device);
   const DeviceInfo device = room_for_rank(backend->info(), ranks, group.ranks_on_this_machine());
@@ -218,12 +235,14 @@ void train_or_explain(const Config& config, RankGroup& group) {
   }
 }
 
-// A run's own config.yaml names the folder as it was reached then, which a move or a cd undoes.
+// The run.dir in a run's own config.yaml leads elsewhere once the run has moved, or from another
+// working directory.
 void require_own_folder(const ConfigSource& source, const Config& config) {
   const std::filesystem::path file = expand_home(source.file);
   const std::filesystem::path folder = folder_of(file);
   if (file.filename() != "config.yaml" || is_same(folder, config.run.dir) ||
-      sets(parse_overrides(source.overrides), "run.dir") || checkpoint_steps(folder).empty()) {
+      std::ranges::count(config.origin.overridden_keys, "run.dir") > 0 ||
+      checkpoint_steps(folder).empty()) {
     return;
   }
   throw InputError(source.file, " belongs to the run in ", folder.string(), ", but its run.dir is ",

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "model/core/errors.h"
+#include "model/core/files.h"
+#include "model/core/hash.h"
 #include "model/core/parallel.h"
 #include "model/language_model.h"
 #include "model/mixers/registry.h"
@@ -22,6 +24,30 @@ namespace {
 std::string default_run_dir(const std::string& file) {
   if (find_preset(file) != nullptr) return "runs/" + file;  // the .1b of a name is no extension
   return "runs/" + (file.empty() ? "default" : std::filesystem::path(file).stem().string());
+}
+
+ConfigIdentity identify_config(const std::string& file, const std::vector<Setting>& settings) {
+  ConfigIdentity identity{.name = file, .is_file = !file.empty() && preset_for(file) == nullptr};
+  if (std::error_code error; std::filesystem::is_regular_file(expand_home(file), error)) {
+    // Relative, so that it still leads to the file when a whole project is moved or copied.
+    const std::filesystem::path path = std::filesystem::proximate(expand_home(file), error);
+    if (!error) identity.name = path.string();
+  }
+  Hasher hasher;
+  for (const Setting& setting : settings) {
+    hasher.add(setting.key + "=");
+    for (const std::string& item : setting.items) hasher.add(item + "\n");
+  }
+  identity.hash = hasher.digest();
+  return identity;
+}
+
+// Lowering optimizer.lr alone, below the lr_final that `paired` has, must not make the rate rise.
+void keep_decay_ratio(OptimizerSettings& optimizer, const OptimizerSettings& paired) {
+  if (optimizer.lr_final <= optimizer.lr || paired.lr_final > paired.lr) return;
+  optimizer.lr_final = optimizer.lr * (paired.lr_final / paired.lr);
+  log_info("optimizer.lr is below optimizer.lr_final (", paired.lr_final,
+           "), which is lowered in proportion, to ", optimizer.lr_final);
 }
 
 // Applies the settings of one source: the file, or the command line.
@@ -108,13 +134,25 @@ const ModelSpec& suited_to(const Config& config, const ModelSpec& spec) {
 }  // namespace
 
 Config load_config(const ConfigSource& source) {
+  const std::vector<Setting> overrides = parse_overrides(source.overrides);
+  std::vector<Setting> from_file;
+  if (!source.file.empty()) from_file = read_settings(source.file);
+
   Config config;
   config.run.dir = default_run_dir(source.file);
-  const std::vector<Setting> overrides = parse_overrides(source.overrides);
-  if (!source.file.empty()) {
-    apply_settings(config, without_blanks(read_settings(source.file), overrides));
-  }
-  apply_settings(config, overrides);
+  config.origin = {.identity = identify_config(source.file, from_file),
+                   .default_run_dir = config.run.dir,
+                   .sets_run_dir = sets(from_file, "run.dir") || sets(overrides, "run.dir")};
+  for (const Setting& setting : overrides) config.origin.overridden_keys.push_back(setting.key);
+
+  OptimizerSettings paired;  // as they stood when optimizer.lr_final was last given
+  const auto apply = [&](const std::vector<Setting>& settings) {
+    apply_settings(config, settings);
+    if (sets(settings, "optimizer.lr_final")) paired = config.optimizer;
+  };
+  apply(without_blanks(std::move(from_file), overrides));
+  apply(overrides);
+  keep_decay_ratio(config.optimizer, paired);
   check_combinations(config);
   return config;
 }

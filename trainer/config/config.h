@@ -97,6 +97,21 @@ struct CheckpointConfig {
   std::optional<int64_t> milestone_every;
 };
 
+// Which config a run came from. Checkpoints record it.
+struct ConfigIdentity {
+  std::string name;  // a file's path from the working directory, a preset's name, or empty for none
+  bool is_file = false;
+  uint64_t hash = 0;  // of its settings, without comments and overrides
+};
+
+// How a config was given. None of this is a key.
+struct ConfigOrigin {
+  ConfigIdentity identity;
+  std::string default_run_dir;
+  bool sets_run_dir = false;
+  std::vector<std::string> overridden_keys;
+};
+
 struct Config {
   RunConfig run;
   ModelConfig model;
@@ -105,6 +120,7 @@ struct Config {
   OptimizerConfig optimizer;
   ValidationConfig validation;
   CheckpointConfig checkpoint;
+  ConfigOrigin origin;
 };
 
 // Checks every value, and opens no file but the config. Throws InputError.
@@ -114,11 +130,12 @@ Config load_config(const ConfigSource& source);
 ModelSpec model_spec(const Config& config);
 // The same, given the shape of model.load.
 ModelSpec model_spec(const Config& config, const ModelSpec& loaded);
-// `spec`, but for the shape keys that are set.
+// `spec`, with each shape key that is set applied to it.
 ModelSpec with_shape_keys(ModelSpec spec, const ModelConfig& model);
 void set_shape(Config& config, const ModelSpec& spec);
 
-// Of keys that have no effect on this model, and of a learning rate that rises. Before set_shape.
+// Warns of keys that have no effect on this model, and of a learning rate that is set to rise. Call
+// it before set_shape.
 void warn_of_odd_settings(const Config& config, const ModelSpec& spec);
 
 PlanRequest plan_request(const Config& config, int ranks = 1);

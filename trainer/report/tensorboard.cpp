@@ -119,22 +119,40 @@ void cut_after(const fs::path& path, int64_t last_step) {
   if (kept < fs::file_size(path, ignored)) fs::resize_file(path, kept, ignored);
 }
 
+std::string event_file_name(uint64_t serial) {
+  return concat(kFilePrefix, std::setw(6), std::setfill('0'), serial);
+}
+
+// 0 for a name that the writer does not give.
+uint64_t serial_of(const fs::path& file) {
+  const std::string name = file.filename().string();
+  uint64_t serial = 0;
+  std::from_chars(name.data() + (name.rfind('.') + 1), name.data() + name.size(), serial);
+  return name == event_file_name(serial) ? serial : 0;
+}
+
 }  // namespace
+
+std::vector<fs::path> own_event_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (serial_of(entry) > 0 && fs::is_regular_file(entry.symlink_status(ignored))) {
+      files.push_back(entry);
+    }
+  }
+  return files;
+}
 
 TensorBoardWriter::TensorBoardWriter(const fs::path& folder, int64_t steps_done) {
   std::error_code ignored;
   fs::create_directories(folder, ignored);
+  for (const fs::path& file : own_event_files(folder)) cut_after(file, steps_done);
   uint64_t newest = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    const std::string name = entry.path().filename().string();
-    if (!name.starts_with(kFilePrefix)) continue;
-    uint64_t serial = 0;
-    std::from_chars(name.data() + kFilePrefix.size(), name.data() + name.size(), serial);
-    newest = std::max(newest, serial);
-    cut_after(entry.path(), steps_done);
+    newest = std::max(newest, serial_of(entry));
   }
-  file_.open(folder / concat(kFilePrefix, std::setw(6), std::setfill('0'), newest + 1),
-             std::ios::binary);
+  file_.open(folder / event_file_name(newest + 1), std::ios::binary);
   append_event(0, bytes_field(kEventFileVersion, "brain.Event:2"));
   // Makes a TensorBoard that is already watching forget the steps that were just cut.
   append_event(steps_done + 1, bytes_field(kEventSessionLog, key(kSessionStatus, Wire::Varint) +

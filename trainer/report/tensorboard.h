@@ -13,6 +13,9 @@ struct Scalar {
   double value = 0;
 };
 
+// The event files that TensorBoardWriter made in this folder. Links and copies are not among them.
+std::vector<std::filesystem::path> own_event_files(const std::filesystem::path& folder);
+
 // Writes scalars as TensorBoard event files, a new one each time that a run starts. These files
 // only repeat metrics.jsonl, so a failure never throws: it shows in good().
 class TensorBoardWriter {

@@ -4,6 +4,7 @@
 
 #include "trainer/checkpoint/layout.h"
 #include "trainer/log.h"
+#include "trainer/run/schedule.h"
 #include "trainer/run/signals.h"
 #include "trainer/run/step_guard.h"
 
@@ -16,6 +17,12 @@ int64_t epoch_reached(const Progress& progress, const Mixture& data, size_t part
 }
 
 }  // namespace
+
+void require_an_update(const Progress& finished) {
+  if (finished.updates > 0) return;
+  throw RunError("every step was skipped, so the weights are as they began. If no target counted, ",
+                 "raise data.context until the replies fit, in another run.dir");
+}
 
 TrainingLoop::TrainingLoop(const Config& config, const RunData& data, Learner& learner,
                            Snapshot& snapshot, Manifest start, bool resumed)
@@ -61,9 +68,12 @@ void TrainingLoop::run() {
 
   const int64_t skipped = progress_.skipped_steps();
   const bool finished = progress_.step == total_steps_;
-  if (finished && skipped == progress_.step) {
-    log_warning("every step was skipped, so the weights are as they began. If no target counted, ",
-                "raise data.context until the replies fit");
+  if (finished) require_an_update(progress_);
+  if (finished && !validation_is_finite_) {
+    throw RunError("the run ended at step ", progress_.step, " on a validation loss that is not ",
+                   "finite, so its last weights are ruined. Move ",
+                   checkpoint_path(config_.run.dir, progress_.step).string(),
+                   " away, and run again with a lower optimizer.lr");
   }
   log_info(finished ? "finished" : "stopped", " at step ", progress_.step, " of ", total_steps_,
            ", after ", with_commas(progress_.tokens), " tokens",
@@ -92,19 +102,9 @@ Batch TrainingLoop::next_batch() {
   }
 }
 
-// A length in tokens is counted in steps of the mean size so far, so that another batch does not
-// move the learning rate. With one batch throughout, that is exactly the number of steps.
-double TrainingLoop::schedule_steps() const {
-  if (config_.train.steps || progress_.step == 0) return static_cast<double>(total_steps_);
-  const auto done = static_cast<double>(progress_.step);
-  const int64_t tokens_left =
-      (total_steps_ - progress_.step) * config_.train.batch * config_.data.context;
-  return done + static_cast<double>(tokens_left) / (static_cast<double>(progress_.tokens) / done);
-}
-
 StepMetrics TrainingLoop::step() {
   const Batch batch = next_batch();
-  const double lr = learning_rate(config_.optimizer, progress_.step, schedule_steps());
+  const double lr = next_learning_rate(config_, progress_);
   const StepResult result =
       learner_.step(batch, config_.optimizer, lr, gradient_norm_limit(config_, progress_));
 
@@ -161,11 +161,11 @@ void TrainingLoop::save(SaveKind kind) {
 }
 
 void TrainingLoop::save_and_wait() {
-  // The initial weights are saved only for one who asks for them.
+  // The initial weights are saved only on request, with run.stop_after=0.
   if (saved_step_ != progress_.step && (progress_.step > 0 || config_.run.stop_after == 0)) {
     save(is_due(config_.checkpoint.milestone_every) ? SaveKind::Milestone : SaveKind::Regular);
   }
-  // No step follows that would prove these weights, so a run that may go on keeps the ones before.
+  // No later step shows that these weights are sound, so an unfinished run keeps earlier ones too.
   const bool is_result = progress_.step == total_steps_ && validation_is_finite_;
   saver_.report_step(progress_.bad_steps_in_a_row == 0, is_result ? 1 : 2);
   saver_.finish();

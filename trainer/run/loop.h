@@ -16,7 +16,7 @@ namespace rwkvtrain {
 // Every rank runs it, and they come to each decision together.
 class TrainingLoop {
  public:
-  // `start` describes the learner as it is, and is the pattern for the manifests to come.
+  // `start` describes the learner as it is now. Each checkpoint's manifest is an update of it.
   TrainingLoop(const Config& config, const RunData& data, Learner& learner, Snapshot& snapshot,
                Manifest start, bool resumed);
 
@@ -27,7 +27,6 @@ class TrainingLoop {
   bool should_stop();
   bool is_due(const std::optional<int64_t>& interval) const;
   Batch next_batch();
-  double schedule_steps() const;
   StepMetrics step();
   double validate();
   void save_if_due();
@@ -58,5 +57,8 @@ class TrainingLoop {
   Stopwatch since_step_;
   Stopwatch since_save_;
 };
+
+// Throws RunError for a finished run in which no step changed the weights.
+void require_an_update(const Progress& finished);
 
 }  // namespace rwkvtrain

@@ -7,11 +7,15 @@
 
 #include "trainer/json_object.h"
 #include "trainer/log.h"
+#include "trainer/run/user_files.h"
 
 namespace rwkvtrain {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kEventsFolder = "tensorboard";
 
 // Without a JSON parser, so that a million lines take a moment.
 std::optional<int64_t> step_of(const std::string& line) {
@@ -22,6 +26,20 @@ std::optional<int64_t> step_of(const std::string& line) {
   int64_t step = 0;
   const auto read = std::from_chars(line.data() + digits, line.data() + line.size(), step);
   return read.ec == std::errc() ? std::optional(step) : std::nullopt;
+}
+
+// Whether all lines from this position on are the trainer's. A kill may have cut the last short.
+bool holds_only_our_lines(const fs::path& path, uintmax_t position) {
+  constexpr std::string_view kStart = "{\"step\": ";
+  std::ifstream file(path, std::ios::binary);
+  file.seekg(static_cast<std::streamoff>(position));
+  for (std::string line; std::getline(file, line);) {
+    if (file.eof()) return line.starts_with(kStart) || kStart.starts_with(line);
+    if (!line.starts_with(kStart) || line.find("\"tokens_per_second\"") == std::string::npos) {
+      return false;
+    }
+  }
+  return true;
 }
 
 // Cuts the file after the last whole line of a step up to `steps_done`, and returns its path.
@@ -44,6 +62,7 @@ fs::path cut_after(fs::path path, int64_t steps_done) {
   std::error_code error;
   if (fs::is_regular_file(path, error)) {
     if (file.bad() || !file.is_open()) throw WriteError("read", path, errno);
+    if (!holds_only_our_lines(path, kept)) keep_copy(path, "has lines that are not the run's");
     fs::resize_file(path, kept, error);
     if (error) throw WriteError("shorten", path, error.value());
   }
@@ -52,9 +71,24 @@ fs::path cut_after(fs::path path, int64_t steps_done) {
 
 }  // namespace
 
+void keep_earlier_metrics(const fs::path& run_dir) {
+  const fs::path metrics = run_dir / kMetricsFile;
+  if (std::error_code error; fs::file_size(metrics, error) > 0 && !error) {
+    const fs::path kept = earlier_name(metrics);
+    rename_path(metrics, kept);
+    log_warning("there is no checkpoint, so the run starts again; the metrics that were in its ",
+                "folder are kept as ", kept.string());
+  }
+  const fs::path kept_events = earlier_name(run_dir / kEventsFolder / "events");
+  for (const fs::path& file : own_event_files(run_dir / kEventsFolder)) {
+    create_folders(kept_events);
+    rename_path(file, kept_events / file.filename());
+  }
+}
+
 Metrics::Metrics(const fs::path& run_dir, int64_t steps_done)
-    : file_(cut_after(run_dir / "metrics.jsonl", steps_done), OutputFile::Mode::Append),
-      tensorboard_(run_dir / "tensorboard", steps_done),
+    : file_(cut_after(run_dir / kMetricsFile, steps_done), OutputFile::Mode::Append),
+      tensorboard_(run_dir / kEventsFolder, steps_done),
       just_resumed_(steps_done > 0) {
   sync_folder(run_dir);
 }

@@ -20,6 +20,10 @@ struct StepMetrics {
   std::optional<double> validation_loss;
 };
 
+// For a run that starts without a checkpoint: renames the metrics and events that are in its
+// folder. They may be the user's, or those of a long run whose checkpoints were moved elsewhere.
+void keep_earlier_metrics(const std::filesystem::path& run_dir);
+
 // A run's metrics.jsonl and TensorBoard events. Throws WriteError.
 class Metrics {
  public:

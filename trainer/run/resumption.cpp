@@ -9,17 +9,14 @@
 #include "trainer/config/keys.h"
 #include "trainer/log.h"
 #include "trainer/model_source.h"
+#include "trainer/run/schedule.h"
+#include "trainer/run/training_settings.h"
 
 namespace rwkvtrain {
 namespace {
 
 std::string describe(const Fingerprint& data) {
   return concat(with_commas(data.tokens), " tokens with hash ", to_hex(data.hash));
-}
-
-std::string both_values(const std::string& key, const std::string& before,
-                        const std::string& after) {
-  return concat(key, " is ", after, ", but the checkpoint has ", before);
 }
 
 }  // namespace
@@ -66,14 +63,16 @@ ModelSpec Resumption::check_config(const Config& config) const {
   const std::string& load = config.model.load;
   Config now = config;
   set_shape(now, load.empty() ? model_spec(config) : with_shape_keys(saved_spec, config.model));
-  std::string changes;
-  for (const auto& [key, before, after] : differences(saved, now)) {
-    const bool moves_shares = key->name == "train.batch" && saved_.train.carry_state;
-    if (key->on_resume != OnResume::Fixed && !moves_shares) continue;
-    changes += (changes.empty() ? "" : "; ") + both_values(key->name, before, after);
-    if (moves_shares) changes += " (with train.carry_state, each row has its share of the data)";
+  std::vector<Difference> changes = differences(saved, now);
+  const bool moves_shares = saved_.train.carry_state && config.train.batch != saved_.train.batch;
+  std::erase_if(changes, [&](const Difference& change) {
+    return change.key->on_resume != OnResume::Fixed &&
+           !(moves_shares && change.key->name == "train.batch");
+  });
+  if (!changes.empty()) {
+    refuse(describe_changes(changes) +
+           (moves_shares ? " (with train.carry_state, each row has its share of the data)" : ""));
   }
-  if (!changes.empty()) refuse(changes);
 
   if (!load.empty() && load != saved_.model.load &&
       identify(ModelFile(find_model_file(load))) != checkpoint_.manifest.provenance.loaded_model) {
@@ -86,9 +85,17 @@ ModelSpec Resumption::check_config(const Config& config) const {
 void Resumption::check_data(const Fingerprint& train_data) const {
   const Fingerprint& saved = checkpoint_.manifest.provenance.train_data;
   if (train_data == saved) return;
-  refuse(both_values("data.train",
-                     concat(describe(saved), ", from ", settings_of(saved_).at("data.train")),
-                     describe(train_data)));
+  refuse(concat("data.train is ", describe(train_data), ", but the checkpoint has ",
+                describe(saved), ", from ", printable(settings_of(saved_).at("data.train"), 400)));
+}
+
+void Resumption::require_same_training(const Config& config, const std::string& state) const {
+  const std::vector<Difference> changes = training_changes(saved_, config);
+  if (changes.empty()) return;
+  throw InputError("the run in ", config.run.dir, " is already ", state, ", at step ",
+                   checkpoint_.manifest.progress.step,
+                   ", and was trained with other settings: ", describe_changes(changes),
+                   ". Choose another run.dir for a new run, or give this one more steps");
 }
 
 std::optional<PassShape> Resumption::pass_shape(const Config& config, const DeviceInfo& device,
@@ -130,13 +137,17 @@ Progress Resumption::progress(const Config& config, const Provenance& now) const
   Progress progress = checkpoint_.manifest.progress;
   const bool is_comparable = config.validation.windows == saved_.validation.windows &&
                              now.validation_data == checkpoint_.manifest.provenance.validation_data;
-  if (!config.checkpoint.best) {
-    progress.best.reset();
-  } else if (progress.best && !is_comparable) {
-    log_info("the search for the best validation loss starts again; the checkpoint of step ",
+  if (progress.best && !(config.checkpoint.best && is_comparable)) {
+    log_info("the search for the best validation loss ",
+             config.checkpoint.best ? "starts again" : "ends", "; the checkpoint of step ",
              progress.best->step, ", the best until now, is kept");
     progress.earlier_bests.push_back(std::exchange(progress.best, {})->step);
   }
+  const std::optional<RateAnchor> anchor = anchor_for_resume(saved_, config, progress);
+  if (anchor && anchor != progress.rate_anchor) {
+    log_info("the schedule changed; the learning rate goes on from ", anchor->lr);
+  }
+  progress.rate_anchor = anchor;
   return progress;
 }
 

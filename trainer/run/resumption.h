@@ -23,6 +23,10 @@ class Resumption {
   ModelSpec check_config(const Config& config) const;
   void check_data(const Fingerprint& train_data) const;
 
+  // Refuses other training settings for a run with no step left, since they would have no effect.
+  // `state` says why there is none: "finished".
+  void require_same_training(const Config& config, const std::string& state) const;
+
   // What `auto` should choose again, where that still makes sense.
   std::optional<PassShape> pass_shape(const Config& config, const DeviceInfo& device,
                                       int ranks) const;
@@ -31,7 +35,8 @@ class Resumption {
   // Logs each change, and warns of those that are not meant to change the result but may.
   void log_changes(const Config& resolved, const Provenance& now) const;
 
-  // The checkpoint's. A best validation loss that new ones cannot be compared with is retired.
+  // The checkpoint's progress, adapted to the config: the learning rate goes on without a jump, and
+  // a best validation loss that new ones cannot be compared with becomes an earlier best.
   Progress progress(const Config& config, const Provenance& now) const;
 
  private:

@@ -13,9 +13,10 @@
 #include "model/core/files.h"
 #include "trainer/checkpoint/layout.h"
 #include "trainer/checkpoint/writer.h"
-#include "trainer/config/keys.h"
 #include "trainer/dist/rendezvous.h"
 #include "trainer/log.h"
+#include "trainer/run/metrics.h"
+#include "trainer/run/user_files.h"
 
 namespace rwkvtrain {
 namespace {
@@ -23,39 +24,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kLockFile = ".lock";
-constexpr const char* kConfigHeading = "# Written by rwkvtrain at each start: every key, resolved.";
 
 [[noreturn]] void refuse_folder(const fs::path& path, const std::string& cause) {
   throw InputError("cannot write in run.dir (", path.string(), "): ", cause,
                    ". Choose another run.dir");
-}
-
-// config.yaml gives config.original.yaml, or the first config.original-N.yaml that is free.
-fs::path free_name(const fs::path& path, const std::string& label) {
-  const std::string stem = concat(path.stem().string(), ".", label);
-  fs::path name = path.parent_path() / (stem + path.extension().string());
-  for (int number = 2; fs::exists(name); ++number) {
-    name.replace_filename(concat(stem, "-", number, path.extension().string()));
-  }
-  return name;
-}
-
-// run.dir may be where the user keeps a config.yaml of their own.
-void keep_foreign_config(const fs::path& path) {
-  std::string first_line;
-  if (!std::getline(std::ifstream(path), first_line) || first_line == kConfigHeading) return;
-  const fs::path copy = free_name(path, "original");
-  fs::copy_file(path, copy);
-  log_info("the config.yaml that was in the run's folder is kept as ", copy.string());
-}
-
-// The checkpoints of a long run may only have been moved elsewhere.
-void keep_earlier_metrics(const fs::path& path) {
-  if (std::error_code error; fs::file_size(path, error) == 0 || error) return;
-  const fs::path kept = free_name(path, "earlier");
-  rename_path(path, kept);
-  log_warning("there is no checkpoint, so the run starts again; its metrics so far are kept as ",
-              kept.string());
 }
 
 }  // namespace
@@ -70,11 +42,11 @@ RunFolder::RunFolder(fs::path path, RankGroup& group) : path_(std::move(path)), 
   if (!fs::is_directory(nearest, error)) refuse_folder(path_, nearest.string() + " is a file");
   fs::create_directories(path_, error);
   if (error) refuse_folder(path_, error.message());
-  const bool had_lock = is_present(path_ / kLockFile);
-  lock();
+  const bool had_lock = is_taken(path_ / kLockFile);
+  lock(had_lock);
   found_ = search_checkpoints(path_);
   if (!had_lock) created_.insert(created_.begin(), path_ / kLockFile);
-  had_tokens_ = is_present(text_tokens());
+  had_tokens_ = is_taken(text_tokens());
 }
 
 RunFolder::~RunFolder() {
@@ -94,7 +66,8 @@ void RunFolder::share() {
   found_.newest_intact = {folder, read_manifest(folder)};
 }
 
-// By a file whose name is new, so that no machine can have its absence in a cache.
+// Rank 0 creates a file for the others to find. Its name is new, so that no machine can have cached
+// its absence.
 void RunFolder::require_shared() {
   std::error_code error;
   std::string name;
@@ -117,7 +90,7 @@ void RunFolder::require_shared() {
 }
 
 // A record lock works over NFS, and ends with its process however that ends.
-void RunFolder::lock() {
+void RunFolder::lock(bool file_existed) {
   lock_descriptor_ = open((path_ / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (lock_descriptor_ < 0) refuse_folder(path_, std::strerror(errno));
   struct flock whole {};
@@ -127,11 +100,16 @@ void RunFolder::lock() {
     if (fstat(lock_descriptor_, &status) != 0 || status.st_nlink > 0) return;
     refuse_folder(path_, "another rwkvtrain, whose start was refused, has just removed it");
   }
-  if (errno != EAGAIN && errno != EACCES) {
-    return log_warning("this file system has no locks (", std::strerror(errno),
-                       "), so make sure that no other trainer uses ", path_.string());
+  if (errno == EAGAIN || errno == EACCES) {
+    fcntl(lock_descriptor_, F_GETLK, &whole);
+  } else {
+    log_info("this file system has no locks (", std::strerror(errno), "), so the date of ",
+             (path_ / kLockFile).string(), " shows whether another trainer is using the folder");
+    if (!file_existed || !Heartbeat::is_heard(path_ / kLockFile)) {
+      heartbeat_.emplace(path_ / kLockFile);
+      return;
+    }
   }
-  fcntl(lock_descriptor_, F_GETLK, &whole);
   throw InputError(path_.string(), " is locked: another rwkvtrain",
                    whole.l_pid > 0 ? concat(" (process ", whole.l_pid, ")") : "",
                    " is training in it. Stop that one, or choose another run.dir");
@@ -143,11 +121,10 @@ void RunFolder::begin(const Config& resolved) {
   fs::create_directories(checkpoints_folder(path_), error);
   if (error) refuse_folder(path_, error.message());
   if (!std::exchange(created_, {}).empty()) sync_folder(path_ / "..");
-  if (!checkpoint()) keep_earlier_metrics(path_ / "metrics.jsonl");
+  if (!checkpoint()) keep_earlier_metrics(path_);
   remove_unfinished(path_);
   for (const Damage& damage : found_.damaged) set_aside(damage);
-  keep_foreign_config(path_ / "config.yaml");
-  write_file_atomically(path_ / "config.yaml", concat(kConfigHeading, "\n", to_yaml(resolved)));
+  write_resolved_config(path_, resolved, checkpoint().has_value());
   group_.barrier();
 }
 

@@ -5,6 +5,7 @@
 
 #include "trainer/checkpoint/reader.h"
 #include "trainer/config/config.h"
+#include "trainer/run/heartbeat.h"
 
 namespace rwkvtrain {
 
@@ -27,11 +28,11 @@ class RunFolder {
   const std::optional<Checkpoint>& checkpoint() const { return found_.newest_intact; }
   const std::vector<Damage>& damaged() const { return found_.damaged; }
 
-  // Clears away what cannot be resumed, and writes config.yaml.
+  // Sets aside what cannot be resumed, and writes the resolved config.
   void begin(const Config& resolved);
 
  private:
-  void lock();
+  void lock(bool file_existed);
   void require_shared();
 
   std::filesystem::path path_;
@@ -39,6 +40,7 @@ class RunFolder {
   std::vector<std::filesystem::path> created_;  // to remove, in this order, unless the run begins
   bool had_tokens_ = false;
   int lock_descriptor_ = -1;
+  std::optional<Heartbeat> heartbeat_;  // only where the file system has no locks
   CheckpointSearch found_;
 };
 

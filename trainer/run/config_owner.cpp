@@ -1,0 +1,62 @@
+#include "trainer/run/config_owner.h"
+
+#include <algorithm>
+
+#include "model/core/files.h"
+#include "trainer/run/training_settings.h"
+
+namespace rwkvtrain {
+namespace {
+
+bool is_same_config(const ConfigIdentity& one, const ConfigIdentity& other) {
+  if (one.is_file != other.is_file) return one.hash == other.hash;  // a preset and its plain copy
+  return one.name == other.name || (one.is_file && is_same(one.name, other.name));
+}
+
+std::string describe_config(const ConfigIdentity& config) {
+  if (config.is_file) return printable(config.name, 200);
+  return config.name.empty() ? "a command without a config"
+                             : "the preset " + printable(config.name);
+}
+
+// What tells the config from the one that made the run. A new length only extends a run, and an
+// override says nothing about the file.
+std::vector<Difference> distinguishing_changes(const Config& saved, const Config& config) {
+  std::vector<Difference> changes = training_changes(saved, config);
+  std::erase_if(changes, [&](const Difference& change) {
+    const std::string& key = change.key->name;
+    return key == "train.steps" || key == "train.tokens" ||
+           std::ranges::count(config.origin.overridden_keys, key) > 0;
+  });
+  return changes;
+}
+
+}  // namespace
+
+std::optional<ConfigIdentity> owner_after_resume(const Config& config, const Checkpoint& checkpoint,
+                                                 const Config& saved) {
+  const ConfigOrigin& origin = config.origin;
+  const std::optional<ConfigIdentity>& owner = checkpoint.manifest.provenance.owner;
+  if (!is_same(config.run.dir, origin.default_run_dir)) return owner;
+  if (owner && is_same_config(*owner, origin.identity)) return origin.identity;
+
+  const auto refuse = [&](const std::string& reason) {
+    throw InputError(config.run.dir, ", the default run.dir of ", describe_config(origin.identity),
+                     ", holds ", reason, ". For a new run, add run.dir=ANOTHER_FOLDER; to go on ",
+                     "with that run under this config, add run.dir=", config.run.dir);
+  };
+  if (owner && (!owner->is_file || is_present(owner->name))) {
+    if (!origin.sets_run_dir) refuse("the run of " + describe_config(*owner));
+    return owner;
+  }
+  // The owner is gone or was not recorded, so only the settings can show that this is it.
+  const std::vector<Difference> changes = distinguishing_changes(saved, config);
+  const bool is_unedited = owner && owner->hash == origin.identity.hash;
+  if (!origin.sets_run_dir && !is_unedited && !changes.empty()) {
+    refuse(concat("a run with other settings", owner ? ", from " + describe_config(*owner) : "",
+                  ": ", describe_changes(changes)));
+  }
+  return origin.identity;
+}
+
+}  // namespace rwkvtrain

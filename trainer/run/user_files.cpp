@@ -1,0 +1,84 @@
+#include "trainer/run/user_files.h"
+
+#include <fstream>
+
+#include "model/core/files.h"
+#include "model/core/hash.h"
+#include "trainer/config/keys.h"
+#include "trainer/log.h"
+
+namespace rwkvtrain {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kConfigHeading =
+    "# Written by rwkvtrain at each start: every key, resolved.\n";
+
+// config.LABEL.yaml for number 1, and then config.LABEL-2.yaml and so on.
+fs::path labelled_name(const fs::path& path, const char* label, int number) {
+  return path.parent_path() / concat(path.stem().string(), ".", label,
+                                     number > 1 ? concat("-", number) : "",
+                                     path.extension().string());
+}
+
+bool has_config_heading(const fs::path& path) {
+  if (std::error_code ignored; !fs::is_regular_file(fs::symlink_status(path, ignored))) {
+    return false;
+  }
+  std::string start(kConfigHeading.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kConfigHeading;
+}
+
+std::string checksum_line(std::string_view text) {
+  return concat("# Checksum of the lines above: ", to_hex(hash_bytes(text)), "\n");
+}
+
+bool is_unedited(const fs::path& config) {
+  const MappedFile file(config);
+  const std::string_view text = file.bytes();
+  return text.ends_with(checksum_line(text.substr(0, text.size() - checksum_line("").size())));
+}
+
+}  // namespace
+
+bool is_taken(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+fs::path earlier_name(const fs::path& path) {
+  int number = 1;
+  while (is_taken(labelled_name(path, "earlier", number))) ++number;
+  return labelled_name(path, "earlier", number);
+}
+
+void keep_copy(const fs::path& path, const std::string& reason) {
+  const fs::path copy = earlier_name(path);
+  write_file_atomically(copy, MappedFile(path).bytes());
+  log_info(path.string(), " ", reason, ", so a copy is kept as ", copy.string());
+}
+
+void write_resolved_config(const fs::path& run_dir, const Config& resolved, bool resumes) {
+  const fs::path usual = run_dir / "config.yaml";
+  fs::path path = usual;
+  for (int number = 1; is_taken(path) && !has_config_heading(path); ++number) {
+    path = labelled_name(usual, "resolved", number);
+  }
+  if (path != usual) {
+    log_info(usual.string(), " is yours, so the resolved config is written to ", path.string());
+  }
+  std::string text = concat(kConfigHeading, to_yaml(resolved));
+  text += checksum_line(text);
+  if (is_taken(path) && MappedFile(path).bytes() != text) {
+    if (!resumes) {
+      keep_copy(path, "is from another start");
+    } else if (!is_unedited(path)) {
+      keep_copy(path, "may have been edited");
+    }
+  }
+  write_file_atomically(path, text);
+}
+
+}  // namespace rwkvtrain
