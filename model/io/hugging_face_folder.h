@@ -44,7 +44,7 @@ std::filesystem::path resolve_hub_cache(const std::filesystem::path& path);
 std::optional<std::filesystem::path> find_hugging_face_folder(const std::filesystem::path& path);
 
 // Throws if the folder holds a PEFT adapter. transformers applies an adapter that lies beside a
-// model's weights, so the weights alone would be another model than the folder's.
+// model's weights, so the weights alone would not be the folder's model.
 void refuse_adapter_folder(const std::filesystem::path& folder);
 
 // The tensors of model.safetensors or pytorch_model.bin, or of all their shards, under the folder's

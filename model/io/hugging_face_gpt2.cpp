@@ -117,7 +117,7 @@ void add_tied_head(const StoredTensor& head, TensorFile& file) {
 
 TensorFile read(TensorFile file, const HuggingFaceConfig& config) {
   refuse_variants(config);
-  file.metadata = model_metadata(spec_of(config));
+  for (const auto& [key, value] : model_metadata(spec_of(config))) file.metadata[key] = value;
   file.notes = notes_on(config);
   std::optional<StoredTensor> head;
   for (StoredTensor& tensor : std::exchange(file.tensors, {})) {

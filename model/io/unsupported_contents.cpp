@@ -86,7 +86,7 @@ void refuse_other_rwkv(const TensorFile& file) {
                      "loaded; use an RWKV-7 (x070) checkpoint");
   }
   constexpr const char* kRemedy =
-      "That is another architecture than RWKV-7, and cannot be loaded; use a release whose name "
+      "That architecture differs from RWKV-7 and cannot be loaded; use a release whose name "
       "starts with rwkv7-, such as rwkv7-g1";
   if (find_name_with(file, {".ffn.x_k."}) == nullptr) return;
   // rwkv7b has rwkv7a's tensors too.
