@@ -52,7 +52,8 @@ PrepareOutput::Claim::Claim(const std::string& prefix) {
   }
   fs::create_directories(fs::absolute(prefix).parent_path(), error);
   if (error) refuse(error.message());
-  descriptor_ = open((prefix + ".bin.partial").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  descriptor_ =
+      open((prefix + ".bin.rwkvtrain.partial").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor_ < 0) refuse(std::generic_category().message(errno));
   if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     close(descriptor_);

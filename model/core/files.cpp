@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "model/core/hash.h"
+#include "model/core/staged_output.h"
 
 namespace rwkvtrain {
 namespace {
@@ -63,6 +64,14 @@ size_t printable_length(std::string_view text) {
   return code >= kLowest[length - 2] && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
+// Removes what a killed process left under the name. Writing to a link there would change its
+// target.
+fs::path free_partial_path(const fs::path& path) {
+  fs::path partial = path.string() + kStagingSuffix;
+  unlink(partial.c_str());
+  return partial;
+}
+
 }  // namespace
 
 MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
@@ -89,6 +98,10 @@ MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
               [address, size = size_](const char*) { munmap(address, size); });
   if (size_ < 1024 && bytes().starts_with("version https://git-lfs.github.com/spec/")) {
     throw InputError(name, " is a Git LFS pointer, not the file itself; run `git lfs pull`");
+  }
+  if (size_ < 1024 && bytes() == kPlaceholderText) {
+    throw InputError(name, " is incomplete: the `prepare` or `export` that was replacing it was ",
+                     "interrupted, or is still running; run that command again");
   }
 }
 
@@ -141,7 +154,7 @@ void OutputFile::close() {
 }
 
 AtomicFile::AtomicFile(fs::path path)
-    : path_(std::move(path)), partial_path_(path_.string() + ".partial"), file_(partial_path_) {}
+    : path_(std::move(path)), partial_path_(free_partial_path(path_)), file_(partial_path_) {}
 
 AtomicFile::~AtomicFile() {
   if (!partial_path_.empty()) unlink(partial_path_.c_str());

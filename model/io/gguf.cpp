@@ -9,8 +9,16 @@ namespace {
 
 constexpr uint32_t kVersion = 3;
 constexpr int64_t kAlignment = 32;
+constexpr size_t kFirstKeyOffset = 24;
 
-enum ValueType : uint32_t { kUint32 = 4, kInt32 = 5, kFloat32 = 6, kString = 8, kArray = 9 };
+enum ValueType : uint32_t {
+  kUint32 = 4,
+  kInt32 = 5,
+  kFloat32 = 6,
+  kString = 8,
+  kArray = 9,
+  kUint64 = 10
+};
 
 uint32_t tensor_type(DType dtype) {
   if (dtype == DType::BF16) return 30;
@@ -26,6 +34,14 @@ void append_text(std::string& bytes, const std::string& text) {
 
 std::string padding_after(int64_t bytes) {
   return std::string(round_up(bytes, kAlignment) - bytes, '\0');
+}
+
+std::string file_size_key(uint64_t file_bytes) {
+  std::string bytes;
+  append_text(bytes, "rwkvtrain.file_size");
+  append(bytes, kUint64);
+  append(bytes, file_bytes);
+  return bytes;
 }
 
 }  // namespace
@@ -70,8 +86,8 @@ void write_gguf(const GgufKeys& keys, const std::vector<OutputTensor>& tensors,
   std::string header = "GGUF";
   append(header, kVersion);
   append<uint64_t>(header, tensors.size());
-  append(header, keys.count());
-  header += keys.bytes();
+  append(header, keys.count() + 1);
+  header += file_size_key(0) + keys.bytes();
   int64_t offset = 0;
   for (const OutputTensor& tensor : tensors) {
     append_text(header, tensor.name);
@@ -81,11 +97,18 @@ void write_gguf(const GgufKeys& keys, const std::vector<OutputTensor>& tensors,
     append(header, offset);
     offset += round_up(tensor.bytes(), kAlignment);
   }
-  sink(header + padding_after(std::ssize(header)));
+  header += padding_after(std::ssize(header));
+  const std::string size_key = file_size_key(header.size() + offset);
+  sink(header.replace(kFirstKeyOffset, size_key.size(), size_key));
   for (const OutputTensor& tensor : tensors) {
     tensor.write(sink);
     sink(padding_after(tensor.bytes()));
   }
+}
+
+bool is_own_gguf(std::string_view bytes) {
+  return bytes.size() > kFirstKeyOffset &&
+         bytes.substr(kFirstKeyOffset).starts_with(file_size_key(bytes.size()));
 }
 
 }  // namespace rwkvtrain

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "model/io/output_tensor.h"
@@ -30,5 +31,9 @@ class GgufKeys {
 // Version 3, with tensors in fp32, bf16 or fp16.
 void write_gguf(const GgufKeys& keys, const std::vector<OutputTensor>& tensors,
                 const ByteSink& sink);
+
+// Whether write_gguf wrote these bytes. Its first key states the size of the file, so a copy that
+// llama-quantize made, which inherits the key, does not count.
+bool is_own_gguf(std::string_view bytes);
 
 }  // namespace rwkvtrain

@@ -79,4 +79,8 @@ void write_pth(const std::vector<OutputTensor>& tensors, const ByteSink& sink) {
   zip.finish();
 }
 
+bool is_own_pth(std::string_view bytes) {
+  return bytes.starts_with(ZipWriter::first_header("archive/data.pkl"));
+}
+
 }  // namespace rwkvtrain

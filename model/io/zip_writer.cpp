@@ -41,11 +41,18 @@ std::string local_header(const std::string& name, size_t padding) {
   return "PK\3\4" + description(0, name, extra) + name + extra;
 }
 
+// The padding makes the entry's data start on a multiple of kAlignment.
+std::string aligned_header(const std::string& name, uint64_t start) {
+  return local_header(name, -(start + local_header(name, 0).size()) % kAlignment);
+}
+
 }  // namespace
+
+std::string ZipWriter::first_header(const std::string& name) { return aligned_header(name, 0); }
 
 void ZipWriter::add(const std::string& name, const std::function<void(const ByteSink&)>& produce) {
   const uint64_t start = offset_;
-  put(local_header(name, -(start + local_header(name, 0).size()) % kAlignment));
+  put(aligned_header(name, start));
   uint32_t crc = 0;
   uint64_t size = 0;
   produce([&](std::string_view bytes) {

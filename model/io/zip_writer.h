@@ -19,6 +19,9 @@ class ZipWriter {
   void add(const std::string& name, const std::function<void(const ByteSink&)>& produce);
   void finish();
 
+  // The bytes that start every zip that this class writes with a first entry of this name.
+  static std::string first_header(const std::string& name);
+
  private:
   void put(std::string_view bytes);
 

@@ -89,7 +89,7 @@ TEST_F(Export, ARunGivesItsTokenizerAndTakesAFolder) {
       succeeded(train({"train.steps=1", "model.vocab_size=258", "data.tokenizer=vocabulary.txt"})));
   fs::remove(at("vocabulary.txt"));
   EXPECT_TRUE(succeeded(command({"export", "run", "--output", "out.gguf"}), {"heads of 64"}));
-  ASSERT_TRUE(succeeded(command({"export", "run", "--output", "folder"}), {"epsilon"}));
+  ASSERT_TRUE(succeeded(command({"export", "run", "--output", "folder"})));
   const auto loss = [&](const std::string& model) {
     const Outcome outcome = command({"eval", model, "--data", "tiny.yaml", "--context", "16"});
     EXPECT_TRUE(succeeded(outcome));
@@ -129,13 +129,13 @@ TEST_F(Export, ReplacesAnEarlierExportAndNothingElse) {
   for (const char* output : {"folder", "folder/model.safetensors"}) {
     EXPECT_TRUE(failed(command({"export", "folder", "--output", output}), 2, {"overwrite"}));
   }
-  EXPECT_TRUE(failed(export_to("vocabulary.txt"), 2, {"vocabulary.txt", "new folder"}));
+  EXPECT_TRUE(failed(export_to("vocabulary.txt"), 2, {"vocabulary.txt", "not a folder"}));
   write_text(at("folder/notes.txt"), "mine");
   EXPECT_TRUE(failed(export_to("folder"), 2, {"notes.txt"}));
   fs::create_directory(at("other"));
   write_text(at("other/config.json"), "{}");
   fs::copy(at("model.safetensors"), at("other"));
-  EXPECT_TRUE(failed(export_to("other"), 2, {"other", "new or empty folder"}));
+  EXPECT_TRUE(failed(export_to("other"), 2, {"other", "--force"}));
 }
 
 TEST_F(Export, AFolderRemembersTheByteTokenizer) {

@@ -75,7 +75,7 @@ TEST_F(PrepareCommand, ReadsStandardInput) {
 TEST_F(PrepareCommand, ASignalLeavesNoOutput) {
   ASSERT_EQ(mkfifo(at("pipe").c_str(), 0600), 0);
   Process process({.arguments = {"prepare", "pipe", "--output", "data/out"}, .folder = at("")});
-  ASSERT_TRUE(process.wait_until([&] { return fs::exists(at("data/out.bin.partial")); }));
+  ASSERT_TRUE(process.wait_until([&] { return fs::exists(at("data/out.bin.rwkvtrain.partial")); }));
   process.signal(SIGTERM);
   EXPECT_TRUE(failed(process.wait(), 1, {"nothing was written"}));
   EXPECT_TRUE(fs::is_empty(at("data")));

@@ -93,7 +93,7 @@ Section compare_with_file(const Trial& trial, const TensorFile& expected) {
   return section;
 }
 
-void dump(const Trial& trial, const std::filesystem::path& path) {
+void dump(const Trial& trial, const std::filesystem::path& path, const Metadata& metadata) {
   const Problem& problem = trial.problem();
   const double loss = trial.loss();
   std::vector<StoredTensor> tensors{{"loss", DType::F64, {1}, &loss}};
@@ -108,7 +108,7 @@ void dump(const Trial& trial, const std::filesystem::path& path) {
   add(trial.logits(), logits_shape(problem));
   tensors.push_back(
       {"tokens", DType::I32, {problem.sequences, problem.context + 1}, trial.tokens().data()});
-  write_safetensors(path, tensors);
+  write_safetensors(path, tensors, metadata);
 }
 
 }  // namespace rwkvtrain::check

@@ -17,6 +17,6 @@ void take_tokens(const TensorFile& expected, Problem& problem);
 
 // Both take a trial that holds the results of such a pass.
 Section compare_with_file(const Trial& trial, const TensorFile& expected);
-void dump(const Trial& trial, const std::filesystem::path& path);
+void dump(const Trial& trial, const std::filesystem::path& path, const Metadata& metadata);
 
 }  // namespace rwkvtrain::check

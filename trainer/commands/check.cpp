@@ -6,6 +6,7 @@
 
 #include "cuda/backend.h"
 #include "model/core/parallel.h"
+#include "model/core/staged_output.h"
 #include "model/cpu/backend.h"
 #include "model/io/safetensors.h"
 #include "trainer/check/expected.h"
@@ -13,7 +14,8 @@
 #include "trainer/check/sizing.h"
 #include "trainer/check/trace.h"
 #include "trainer/config/yaml_reader.h"
-#include "trainer/export/destination.h"
+#include "trainer/export/marks.h"
+#include "trainer/export/run_files.h"
 #include "trainer/model_source.h"
 
 namespace rwkvtrain {
@@ -48,16 +50,36 @@ void use_small_defaults(Config& config, const std::vector<std::string>& override
   }
 }
 
-// Refuses now what would fail after the work, or destroy an input.
-fs::path dump_path(const std::string& option, const std::vector<fs::path>& inputs) {
-  if (option.empty()) return {};
-  fs::path path = expand_home(option);
-  if (std::error_code ignored; !fs::is_directory(fs::absolute(path).parent_path(), ignored)) {
-    throw InputError("--dump ", option, ": name a file in a folder that exists");
+// The file of --dump, if one is asked for. It is checked before the work starts.
+class DumpFile {
+ public:
+  DumpFile(const CheckOptions& options, const Config& config,
+           const std::optional<ModelFile>& model) {
+    if (options.dump.empty()) return;
+    const fs::path path = expand_home(options.dump);
+    if (std::error_code ignored; !fs::is_directory(folder_of(path), ignored)) {
+      throw InputError("--dump ", options.dump, ": name a file in a folder that exists");
+    }
+    OutputGuard guard{.command = "check",
+                      .flag = "--dump",
+                      .force = options.force,
+                      .inputs = files_of_config(config)};
+    append_paths(guard.inputs, {expand_home(options.config.file), expand_home(options.expected)});
+    if (model) append_paths(guard.inputs, files_of_model(*model, path));
+    file_.emplace(path, guard,
+                  [](const fs::path& earlier) { return file_has_mark(earlier, kCheckDumpMark); });
   }
-  check_output_file(path, inputs, "--dump");
-  return path;
-}
+
+  void write(const check::Trial& trial) {
+    if (!file_) return;
+    check::dump(trial, file_->staged_path(), {{kCheckDumpMark, "1"}});
+    file_->commit();
+    file_.reset();
+  }
+
+ private:
+  std::optional<StagedFile> file_;
+};
 
 void print_header(const DeviceInfo& device, const check::Sizing& sizing,
                   const std::string& against) {
@@ -86,11 +108,11 @@ std::string describe_reference(const DeviceInfo& device, DType dtype,
 }
 
 check::Result check_against_file(Backend& backend, const check::Sizing& sizing,
-                                 const TensorFile& expected, const fs::path& dump) {
+                                 const TensorFile& expected, DumpFile& dump) {
   check::Trial trial(backend, sizing.problem);
   trial.fill();
   trial.run({});
-  if (!dump.empty()) check::dump(trial, dump);
+  dump.write(trial);
   check::Result result{{check::compare_with_file(trial, expected)}};
   if (result.passed()) return result;
   // The file has only the end results, so the CPU must tell whether the device is at fault.
@@ -126,8 +148,7 @@ int run_check(const CheckOptions& options) {
     expected = read_safetensors(expand_home(options.expected));
     check::take_tokens(*expected, wanted);
   }
-  const fs::path dump = dump_path(options.dump, {model ? model->file().path : fs::path(),
-                                                 expected ? expected->path : fs::path()});
+  DumpFile dump(options, config, model);
 
   const std::unique_ptr<Backend> backend = open_backend(config.run.device);
   const DeviceInfo& device = backend->info();
@@ -141,9 +162,8 @@ int run_check(const CheckOptions& options) {
   const check::Result result =
       expected ? check_against_file(*backend, sizing, *expected, dump)
                : check::check_parity(*backend, *cpu::make_backend(sizing.reference_dtype),
-                                     sizing.problem, [&](const check::Trial& trial) {
-                                       if (!dump.empty()) check::dump(trial, dump);
-                                     });
+                                     sizing.problem,
+                                     [&](const check::Trial& trial) { dump.write(trial); });
   check::print(std::cout, result);
   return result.passed() ? 0 : 1;
 }

@@ -7,6 +7,7 @@
 
 #include "data/text_tokens.h"
 #include "data/tokenizer/bpe_files.h"
+#include "model/io/gguf.h"
 #include "model/io/hugging_face_layout.h"
 #include "model/io/pth_writer.h"
 #include "model/io/safetensors.h"
@@ -14,6 +15,7 @@
 #include "trainer/export/destination.h"
 #include "trainer/export/llama_cpp.h"
 #include "trainer/export/marks.h"
+#include "trainer/export/run_files.h"
 #include "trainer/export/tokenizer_files.h"
 #include "trainer/json_object.h"
 #include "trainer/log.h"
@@ -52,15 +54,25 @@ DType choose_dtype(const std::string& asked, const ModelFile& model) {
   return DType::F32;
 }
 
+bool is_exported_file(const fs::path& path) {
+  const MappedFile file(path);
+  return is_own_pth(file.bytes()) || is_own_gguf(file.bytes()) ||
+         file_has_mark(path, kExportedFileMark);
+}
+
 class Exporter {
  public:
   explicit Exporter(const ExportOptions& options)
       : model_(open_model(options.model)),
         dtype_(choose_dtype(options.dtype, model_)),
         output_(expand_home(options.output)),
-        tokenizer_(tokenizer_of(model_, options.tokenizer)) {
+        tokenizer_(tokenizer_of(model_, options.tokenizer)),
+        guard_{.command = "export",
+               .force = options.force,
+               .inputs = files_of_model(model_, output_)} {
     // Also for a format that holds none, since a wrong one is a mistake worth knowing of.
     if (!options.tokenizer.empty()) open_tokenizer_for(options.tokenizer, spec().vocab_size);
+    if (!tokenizer_.empty()) append_paths(guard_.inputs, files_at(expand_home(tokenizer_)));
   }
 
   // Returns what it wrote, in words.
@@ -102,8 +114,10 @@ class Exporter {
   }
 
   std::string to_safetensors() {
+    Metadata metadata = model_metadata(spec());
+    metadata[kExportedFileMark] = "1";
     write_output([&](const ByteSink& sink) {
-      write_safetensors(official_tensors(model_, dtype_), model_metadata(spec()), sink);
+      write_safetensors(official_tensors(model_, dtype_), metadata, sink);
     });
     return "safetensors";
   }
@@ -139,22 +153,22 @@ class Exporter {
     const HuggingFaceModel converted = layout.write(model_, dtype_, end_of_document);
     files[kHuggingFaceConfig] = converted.config;
 
-    Metadata metadata{{"format", "pt"}, {kExportMark, "1"}};
+    Metadata metadata{
+        {"format", "pt"}, {kExportMark, "1"}, {kExportedFilesMark, list_exported_files(files)}};
     if (tokenizer_ == "bytes") metadata[kByteTokenizerMark] = "1";
-    StagedFolder folder(output_, source());
+    StagedFolder folder(output_, guard_);
     write_file(folder / kHuggingFaceWeights,
                [&](const ByteSink& sink) { write_safetensors(converted.tensors, metadata, sink); });
     for (const auto& [name, bytes] : files) write_file_atomically(folder / name, bytes);
     folder.commit();
-    if (!converted.caveat.empty()) log_warning(converted.caveat);
     if (tokenizer_.empty()) log_info("the folder has no tokenizer, since the model's is not known");
     return "a Hugging Face folder";
   }
 
   void write_output(const std::function<void(const ByteSink&)>& produce) {
-    check_output_file(output_, {source(), expand_home(tokenizer_)});
-    create_folders(output_.parent_path());
-    write_file(output_, produce);
+    StagedFile file(output_, guard_, is_exported_file);
+    write_file(file.staged_path(), produce);
+    file.commit();
   }
 
   void write_file(const fs::path& path, const std::function<void(const ByteSink&)>& produce) {
@@ -175,6 +189,7 @@ class Exporter {
   DType dtype_;
   fs::path output_;
   std::string tokenizer_;  // as data.tokenizer would name it; empty if unknown
+  OutputGuard guard_;
   int64_t written_ = 0;
 };
 

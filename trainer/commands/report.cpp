@@ -4,7 +4,8 @@
 #include <set>
 
 #include "model/core/files.h"
-#include "trainer/export/destination.h"
+#include "model/core/staged_output.h"
+#include "trainer/export/run_files.h"
 #include "trainer/report/page.h"
 
 namespace rwkvtrain {
@@ -41,9 +42,15 @@ int run_report(const ReportOptions& options) {
   }
   const fs::path page = options.output.empty() ? expand_home(options.runs.front()) / "report.html"
                                                : expand_home(options.output);
-  for (const std::string& run : options.runs) check_output_file(page, {metrics_of(run)});
+  OutputGuard guard{.command = "report", .force = options.force};
+  for (const std::string& run : options.runs)
+    append_paths(guard.inputs, files_of_run(expand_home(run)));
   try {
-    write_file_atomically(page, report::render_page(runs));
+    StagedFile file(page, guard, [](const fs::path& earlier) {
+      return report::is_report_page(MappedFile(earlier).bytes());
+    });
+    write_file_atomically(file.staged_path(), report::render_page(runs));
+    file.commit();
   } catch (const WriteError& error) {
     throw InputError(error.what(), ". Choose another place with --output");
   }

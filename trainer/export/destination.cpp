@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "model/core/files.h"
+#include "model/core/hash.h"
 #include "model/io/hugging_face_folder.h"
-#include "trainer/checkpoint/layout.h"
 #include "trainer/export/marks.h"
 
 namespace rwkvtrain {
@@ -13,83 +14,77 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kStageName = ".partial";
+// Everything that an export may put in a folder, apart from config.json.
+constexpr std::array kExportedFiles{kHuggingFaceWeights, kHuggingFaceVocabulary, "tokenizer.json",
+                                    "tokenizer_config.json", "generation_config.json"};
 
-// All that an export puts in a folder. The config makes it a model, so it comes last.
-constexpr std::array kExportedFiles{kHuggingFaceWeights,      kHuggingFaceVocabulary,
-                                    "tokenizer.json",         "tokenizer_config.json",
-                                    "generation_config.json", kHuggingFaceConfig};
-
-[[noreturn]] void refuse_input(const fs::path& output, const char* flag = "--output") {
-  throw InputError(flag, " ", output.string(), " would overwrite an input; choose another name");
+std::string list_entry(const std::string& name, std::string_view bytes) {
+  return concat(name, ":", to_hex(hash_bytes(bytes)), ";");
 }
 
-void check_replaceable(const fs::path& folder) {
+bool is_from_export(const fs::path& file) {
+  const fs::path folder = file.parent_path();
+  if (is_placeholder(folder / kHuggingFaceConfig)) return true;
+  const Metadata marks = read_safetensors(folder / kHuggingFaceWeights).metadata;
+  if (!marks.contains(kExportMark)) return false;
+  const auto list = marks.find(kExportedFilesMark);
+  return file.filename() == kHuggingFaceWeights || list == marks.end() ||
+         list->second.find(list_entry(file.filename(), MappedFile(file).bytes())) !=
+             std::string::npos;
+}
+
+void check_holds_only_an_export(const fs::path& output, const fs::path& folder,
+                                const std::string& staging_name) {
   std::error_code error;
-  const bool is_export = has_mark(folder, kExportMark) || is_present(folder / kStageName);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename().string();
-    const bool is_ours = name == kStageName || std::ranges::count(kExportedFiles, name) > 0;
-    if (is_export && is_ours) continue;
-    throw InputError("--output ", folder.string(), " is a folder that holds ", printable(name),
-                     "; name a new or empty folder, or a .pth, .safetensors or .gguf");
+    if (name == staging_name || name == kHuggingFaceConfig) continue;
+    if (std::ranges::count(kExportedFiles, name) > 0) continue;
+    throw InputError("--output ", output.string(), " is a folder that holds ", printable(name),
+                     "; name a new or empty folder, or add --force to export into it anyway");
   }
-  if (error) {
-    throw InputError("--output ", folder.string(),
-                     " cannot become a Hugging Face folder: ", error.message(),
-                     "; name a new folder, or a .pth, .safetensors or .gguf");
-  }
+  if (error) throw InputError("cannot list --output ", output.string(), ": ", error.message());
 }
 
 }  // namespace
 
-void check_output_file(const fs::path& output, const std::vector<fs::path>& inputs,
-                       const char* flag) {
-  if (std::error_code ignored; fs::is_directory(output, ignored)) {
-    throw InputError(flag, " ", output.string(), " is a folder; name a file in it");
-  }
-  const bool is_safetensors = output.extension() == ".safetensors";
-  for (const fs::path& input : inputs) {
-    if (is_same(output, input) || (is_safetensors && is_same(folder_of(output), input))) {
-      refuse_input(output, flag);
-    }
-  }
-  if (is_safetensors && is_present(output) && is_present(folder_of(output) / kManifestFile)) {
-    throw InputError(flag, " ", output.string(), " is part of a checkpoint; choose another name");
-  }
+std::string list_exported_files(const std::map<std::string, std::string>& files) {
+  std::string list;
+  for (const auto& [name, bytes] : files) list += list_entry(name, bytes);
+  return list;
 }
 
-StagedFolder::StagedFolder(const fs::path& output, const fs::path& model)
-    : folder_(output.has_filename() ? output : output.parent_path()),
-      exists_(is_present(folder_)),
-      // One that exists may be a mount point or a link, so files move into it one by one.
-      stage_(exists_ ? folder_ / kStageName : fs::path(folder_) += kStageName) {
-  if (is_same(folder_, model) || is_same(folder_, folder_of(model))) refuse_input(output);
-  if (exists_) check_replaceable(folder_);
-  if (is_same(stage_, model) || is_same(stage_, folder_of(model))) refuse_input(stage_);
+StagedFolder::StagedFolder(const fs::path& output, const OutputGuard& guard)
+    : folder_(resolve_path(output)) {
+  guard.check_outside_checkpoints(output);
   std::error_code ignored;
-  for (const char* name : kExportedFiles) fs::remove(stage_ / name, ignored);  // of a killed export
-  create_folders(stage_);
-}
-
-StagedFolder::~StagedFolder() {
-  std::error_code ignored;
-  for (const char* name : kExportedFiles) fs::remove(stage_ / name, ignored);
-  fs::remove(stage_, ignored);
+  exists_ = fs::exists(fs::symlink_status(folder_, ignored));
+  if (!exists_) {
+    output_.emplace(folder_, guard);
+    return;
+  }
+  if (!fs::is_directory(folder_, ignored)) {
+    throw InputError("--output ", output.string(), " exists and is not a folder; name a new ",
+                     "folder, or a .pth, .safetensors or .gguf");
+  }
+  // Inputs first, so that no refusal suggests a --force that would not help.
+  OutputGuard forced = guard;
+  forced.force = true;
+  for (const OutputGuard* each : {&std::as_const(forced), &guard}) {
+    each->check_file(output / kHuggingFaceConfig, is_from_export);
+    for (const char* name : kExportedFiles) each->check_file(output / name, is_from_export);
+  }
+  // A folder that exists may be a mount point, so it is staged from the inside.
+  constexpr const char* kInnerName = "export";
+  if (!guard.force) check_holds_only_an_export(output, folder_, concat(kInnerName, kStagingSuffix));
+  // Opening and closing it removes what the export that created the folder left, if it was killed.
+  if (is_present(folder_.string() + kStagingSuffix)) output_.emplace(folder_, guard);
+  output_.emplace(folder_ / kInnerName, guard);
 }
 
 void StagedFolder::commit() {
-  if (!exists_) {
-    rename_path(stage_, folder_);
-    return sync_folder(folder_.parent_path());
-  }
-  std::error_code ignored;
-  fs::remove(folder_ / kHuggingFaceConfig, ignored);
-  for (const char* name : kExportedFiles) {
-    fs::remove(folder_ / name, ignored);
-    if (is_present(stage_ / name)) rename_path(stage_ / name, folder_ / name);
-  }
-  sync_folder(folder_);
+  if (!exists_) return output_->commit_folder(folder_.filename());
+  output_->commit_set({kHuggingFaceConfig}, {kExportedFiles.begin(), kExportedFiles.end()});
 }
 
 }  // namespace rwkvtrain

@@ -1,35 +1,32 @@
 #pragma once
 
 #include <filesystem>
-#include <vector>
+#include <map>
+#include <optional>
+#include <string>
 
-// Where an export, or another command's output, goes. The checks throw InputError, and come before
-// anything is written.
+#include "model/core/staged_output.h"
 
 namespace rwkvtrain {
 
-// Refuses a file that is one of the inputs, or the weights of a checkpoint or of the model's
-// folder.
-void check_output_file(const std::filesystem::path& output,
-                       const std::vector<std::filesystem::path>& inputs,
-                       const char* flag = "--output");
+// The value of kExportedFilesMark for these files, given as names and contents. With it the next
+// export can tell them from files that the user has since edited or added.
+std::string list_exported_files(const std::map<std::string, std::string>& files);
 
-// A Hugging Face folder that is filled out of sight, and appears whole or not at all.
+// A Hugging Face folder that is written under a temporary name and then moved into place.
 class StagedFolder {
  public:
-  // Refuses the model's own folder, and any other that holds more than an earlier export.
-  StagedFolder(const std::filesystem::path& output, const std::filesystem::path& model);
-  ~StagedFolder();  // removes what was not committed
-  StagedFolder(const StagedFolder&) = delete;
-  StagedFolder& operator=(const StagedFolder&) = delete;
+  // Throws InputError if the guard refuses any file that an export replaces. A folder that holds
+  // other files needs --force, and keeps them.
+  StagedFolder(const std::filesystem::path& output, const OutputGuard& guard);
 
-  std::filesystem::path operator/(const std::string& name) const { return stage_ / name; }
+  std::filesystem::path operator/(const std::string& name) const { return *output_ / name; }
   void commit();
 
  private:
   std::filesystem::path folder_;
   bool exists_;
-  std::filesystem::path stage_;
+  std::optional<StagedOutput> output_;
 };
 
 }  // namespace rwkvtrain

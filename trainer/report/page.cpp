@@ -10,6 +10,11 @@
 namespace rwkvtrain::report {
 namespace {
 
+constexpr const char* kBeforeTitle =
+    "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+    "<meta name='viewport' content='width=device-width, initial-scale=1'>\n<title>";
+constexpr const char* kAfterTitle = " - rwkvtrain</title>\n<style>";
+
 constexpr const char* kStyle = R"css(
 :root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --text: #1b2230; --soft: #667085;
         --line: #e6e8ee; --bad: #d92d20; }
@@ -158,11 +163,13 @@ std::string summary_row(const History& run, size_t index) {
 
 }  // namespace
 
+bool is_report_page(std::string_view html) {
+  return html.starts_with(kBeforeTitle) && html.find(kAfterTitle) != std::string_view::npos;
+}
+
 std::string render_page(const std::vector<History>& runs) {
   std::string html = concat(
-      "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
-      "<meta name='viewport' content='width=device-width, initial-scale=1'>\n<title>",
-      escape(runs.front().name), " - rwkvtrain</title>\n<style>", kStyle,
+      kBeforeTitle, escape(runs.front().name), kAfterTitle, kStyle,
       "</style></head><body>\n<header><h1>Training report</h1>"
       "<span>by step: lines are means, bands are extremes</span><span>&#9478; resumed</span>"
       "<span><b>&#10005;</b> skipped</span></header>\n<main><section><table>\n"
