@@ -27,6 +27,7 @@ void BinidxWriter::add(std::span<const uint16_t> tokens, bool counted) {
 void BinidxWriter::flush_tokens() {
   if (flushed_bytes_ == 0) mask_hasher_.add(std::string_view(buffer_).substr(0, kMaskHashedBytes));
   tokens_.write(buffer_);
+  tokens_hasher_.add(buffer_);
   flushed_bytes_ += std::ssize(buffer_);
   buffer_.clear();
 }

@@ -9,7 +9,8 @@
 namespace rwkvtrain {
 
 // Writes 16-bit tokens in bounded memory, and a loss mask if some do not count. The .idx appears
-// last, so a pair that has one is whole. Throws WriteError.
+// last, so a pair that has one is whole. To replace a user's files, write into a StagedOutput,
+// since a failed commit loses the earlier .idx. Throws WriteError.
 class BinidxWriter {
  public:
   // A longer document takes several sequences, because the index holds their sizes in 32 bits.
@@ -20,6 +21,9 @@ class BinidxWriter {
   // Optional: writes all that is left, but still under temporary names.
   void finish();
   void commit();
+
+  // hash_bytes of the whole .bin, once it is finished.
+  uint64_t tokens_hash() const { return tokens_hasher_.digest(); }
 
  private:
   void flush_tokens();
@@ -37,6 +41,7 @@ class BinidxWriter {
   std::optional<AtomicFile> index_;
   LossMaskWriter mask_;
   Hasher mask_hasher_;
+  Hasher tokens_hasher_;
 };
 
 }  // namespace rwkvtrain

@@ -21,8 +21,12 @@ constexpr int64_t kWindowWords = 32768;
 }  // namespace
 
 DocumentStore::DocumentStore(const std::string& prefix)
-    : runs_(prefix + ".runs.scratch"), starts_(prefix + ".starts.scratch") {
-  end_document();  // the first start
+    : runs_(prefix + ".runs.scratch"),
+      starts_(prefix + ".starts.scratch"),
+      hashes_(prefix + ".hashes.scratch"),
+      hasher_(std::in_place) {
+  const int64_t start = 0;
+  starts_.write(bytes_of(&start, 1));
 }
 
 void DocumentStore::add(std::span<const uint16_t> tokens, bool counted) {
@@ -30,12 +34,25 @@ void DocumentStore::add(std::span<const uint16_t> tokens, bool counted) {
   const RunHeader header{static_cast<uint32_t>(tokens.size()) & kMaxRunTokens, counted};
   runs_.write(bytes_of(&header, 1));
   runs_.write(bytes_of(tokens.data(), tokens.size()));
+  hasher_->add(bytes_of(tokens.data(), tokens.size()));
   tokens_ += std::ssize(tokens);
 }
 
 void DocumentStore::end_document() {
   const int64_t end = runs_.size();
   starts_.write(bytes_of(&end, 1));
+  const uint64_t hash = hasher_->digest();
+  hashes_.write(bytes_of(&hash, 1));
+  hasher_.emplace();
+}
+
+void DocumentStore::for_each_hash(const std::function<void(int64_t, uint64_t)>& take) const {
+  int64_t document = 0;
+  hashes_.read_all([&](std::string_view hashes) {
+    for (size_t at = 0; at < hashes.size(); at += sizeof(uint64_t)) {
+      take(document++, load<uint64_t>(&hashes[at]));
+    }
+  });
 }
 
 void DocumentStore::read(int64_t document, const Take& take) const {

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "data/spool.h"
+#include "model/core/hash.h"
 
 namespace rwkvtrain {
 
@@ -22,10 +24,14 @@ class DocumentStore {
   int64_t documents() const { return starts_.size() / 8 - 1; }
   int64_t tokens() const { return tokens_; }
   void read(int64_t document, const Take& take) const;
+  // In the order in which they were added. Documents with the same tokens have the same hash.
+  void for_each_hash(const std::function<void(int64_t document, uint64_t hash)>& take) const;
 
  private:
-  Spool runs_;    // each a header, and then its tokens
-  Spool starts_;  // in runs_, of each document and of the end
+  Spool runs_;    // for each run of tokens, a header and then the tokens
+  Spool starts_;  // the offset in runs_ of each document, and of the end
+  Spool hashes_;
+  std::optional<Hasher> hasher_;  // of the document that is being added
   int64_t tokens_ = 0;
 };
 

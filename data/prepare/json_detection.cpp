@@ -3,17 +3,21 @@
 #include <cctype>
 #include <filesystem>
 
+#include "data/prepare/file_kinds.h"
+
 namespace rwkvtrain {
 
-std::string ending_before_compression(std::string path) {
-  for (char& letter : path) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  const std::filesystem::path name = path;
+namespace {
+
+// ".jsonl" for "A.JSONL.gz".
+std::string ending_before_compression(const std::string& path) {
+  const std::filesystem::path name = lower_case_name(path);
   const std::string ending = name.extension().string();
   const bool compressed = ending == ".gz" || ending == ".zst" || ending == ".zstd";
   return compressed ? name.stem().extension().string() : ending;
 }
+
+}  // namespace
 
 bool starts_like_json(std::string_view start) {
   std::string marks;

@@ -5,9 +5,6 @@
 
 namespace rwkvtrain {
 
-// The file's extension in lower case, apart from a last .gz or .zst: ".jsonl" for "A.JSONL.gz".
-std::string ending_before_compression(std::string path);
-
 // Whether a text starts with {" or [{", white space aside.
 bool starts_like_json(std::string_view start);
 

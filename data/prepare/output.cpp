@@ -1,67 +1,37 @@
 #include "data/prepare/output.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cmath>
+#include <map>
 
+#include "data/prepare/held_out.h"
 #include "data/shuffle.h"
-#include "model/core/files.h"
 
 namespace rwkvtrain {
 namespace {
 
-namespace fs = std::filesystem;
 using Tokens = std::span<const uint16_t>;
 
-constexpr const char* kValidationSuffix = "-val";
-
-// Takes either file's name too, as every reader of a binidx does.
-std::string prefix_of(const PrepareOptions& options) {
-  fs::path path = expand_home(options.output);
-  if (path.extension() == ".bin" || path.extension() == ".idx") path.replace_extension();
-  if (!path.has_filename() || path.filename() == "." || path.filename() == "..") {
-    throw InputError("--output is \"", options.output, "\", which names no file; give a prefix, ",
-                     "such as ", (path / "tokens").string());
-  }
-  return path.string();
-}
-
-// At least one, and never all.
-int64_t held_out(double share, int64_t count) {
-  return std::clamp<int64_t>(std::llround(share * static_cast<double>(count)), 1, count - 1);
-}
+// With more documents than this, whole ones come near enough to any share.
+constexpr int64_t kFewDocuments = 1000;
 
 double share_of(int64_t part, int64_t whole) {
   return static_cast<double>(part) / static_cast<double>(whole);
 }
 
-}  // namespace
-
-// The lock is on the file that the tokens are about to go to, so it needs no file of its own.
-PrepareOutput::Claim::Claim(const std::string& prefix) {
-  const auto refuse = [&](const std::string& cause) {
-    throw InputError("cannot write ", prefix, ".bin: ", cause, "; choose another --output");
-  };
-  std::error_code error;
-  for (const char* ending : {".bin", ".idx", ".mask"}) {
-    if (fs::is_directory(prefix + ending, error)) refuse(prefix + ending + " is a folder");
-  }
-  fs::create_directories(fs::absolute(prefix).parent_path(), error);
-  if (error) refuse(error.message());
-  descriptor_ =
-      open((prefix + ".bin.rwkvtrain.partial").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) refuse(std::generic_category().message(errno));
-  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(descriptor_);
-    refuse("another rwkvtrain is writing it");
-  }
+[[noreturn]] void refuse_to_split(const DocumentStore& store) {
+  throw InputError("--validation cannot split the only document",
+                   store.documents() > 1 ? concat(" (the input has ",
+                                                  with_commas(store.documents()), " copies of it)")
+                                         : ", which is a chat or too short",
+                   "; add data, or leave the option out");
 }
 
-PrepareOutput::Claim::~Claim() { close(descriptor_); }
+}  // namespace
+
+PrepareOutput::SetWriter::SetWriter(const PrepareDestination& destination, const char* suffix)
+    : set{destination.prefix() + suffix},
+      staged_prefix(destination.staged_prefix() + suffix),
+      writer(staged_prefix) {}
 
 void PrepareOutput::SetWriter::add(Tokens tokens, bool counted) {
   writer.add(tokens, counted);
@@ -74,19 +44,27 @@ void PrepareOutput::SetWriter::end_document() {
   ++set.documents;
 }
 
-PrepareOutput::PrepareOutput(const PrepareOptions& options)
-    : options_(options), train_(prefix_of(options)) {
-  if (options.validation > 0) validation_.emplace(train_.set.prefix + kValidationSuffix);
-  if (options.shuffle || validation_) store_.emplace(train_.set.prefix);
+void PrepareOutput::SetWriter::copy(const DocumentStore& store, int64_t document) {
+  store.read(document, [&](Tokens tokens, bool counted) { add(tokens, counted); });
+  end_document();
 }
 
-std::vector<std::string> PrepareOutput::paths(const PrepareOptions& options) {
-  std::vector<std::string> paths;
-  for (const char* ending : {".bin", ".idx", ".mask"}) {
-    paths.push_back(prefix_of(options) + ending);
-    if (options.validation > 0) paths.push_back(prefix_of(options) + kValidationSuffix + ending);
+void PrepareOutput::SetWriter::finish(const Tokenizer& tokenizer, bool held_out) {
+  writer.commit();
+  write_token_record(staged_prefix, set.tokens, writer.tokens_hash(), held_out, tokenizer);
+}
+
+PrepareOutput::PrepareOutput(const PrepareOptions& options, const InputFiles& inputs,
+                             const Tokenizer& tokenizer)
+    : options_(options),
+      tokenizer_(tokenizer),
+      destination_(options, inputs, options.validation > 0 || inputs.has_validation()),
+      train_(destination_, "") {
+  if (options.validation > 0 || inputs.has_validation()) {
+    validation_.emplace(destination_, kValidationSuffix);
   }
-  return paths;
+  if (options.shuffle || validation_) store_.emplace(train_.staged_prefix);
+  if (inputs.has_validation()) given_split_.emplace(validation_->staged_prefix);
 }
 
 void PrepareOutput::add(const EncodedPiece& piece) {
@@ -98,12 +76,8 @@ void PrepareOutput::add(const EncodedPiece& piece) {
       start = run.end;
     }
   };
+  if (piece.is_validation) return add_to(*given_split_);
   store_ ? add_to(*store_) : add_to(train_);
-}
-
-std::string PrepareOutput::stale_validation() const {
-  const std::string prefix = train_.set.prefix + kValidationSuffix;
-  return !validation_ && is_present(prefix + ".idx") ? prefix : "";
 }
 
 int64_t PrepareOutput::document_at(int64_t place) const {
@@ -111,22 +85,15 @@ int64_t PrepareOutput::document_at(int64_t place) const {
   return shuffled(place, store_->documents(), Random(options_.seed).fork("order"));
 }
 
-bool PrepareOutput::is_held_out(int64_t document) const {
-  const int64_t count = store_->documents();
-  return validation_ && shuffled(document, count, Random(options_.seed).fork("validation")) <
-                            held_out(options_.validation, count);
-}
-
 // A few long texts are a common corpus, and a whole one may be far more or less than was asked for.
-bool PrepareOutput::documents_miss_the_share() const {
-  constexpr int64_t kFewDocuments = 1000;
-  if (store_->documents() == 1) return true;
+// Chats are never cut.
+bool PrepareOutput::misses_the_share(const std::vector<bool>& held_out) const {
   if (store_->documents() > kFewDocuments) return false;
   int64_t held = 0;
   bool has_chats = false;
   for (int64_t document = 0; document < store_->documents(); ++document) {
     store_->read(document, [&](Tokens tokens, bool counted) {
-      held += is_held_out(document) ? std::ssize(tokens) : 0;
+      held += held_out[document] ? std::ssize(tokens) : 0;
       has_chats = has_chats || !counted;
     });
   }
@@ -134,58 +101,115 @@ bool PrepareOutput::documents_miss_the_share() const {
   return !has_chats && (share > 2 * options_.validation || share < options_.validation / 2);
 }
 
-void PrepareOutput::deal_documents(const std::function<void(double)>& report) {
+void PrepareOutput::deal_documents(const std::vector<bool>& marked, SetWriter* others,
+                                   const Report& report) {
   for (int64_t place = 0; place < store_->documents(); ++place) {
     const int64_t document = document_at(place);
-    SetWriter& set = is_held_out(document) ? *validation_ : train_;
-    store_->read(document, [&](Tokens tokens, bool counted) { set.add(tokens, counted); });
-    set.end_document();
+    if (SetWriter* set = marked[document] ? others : &train_) set->copy(*store_, document);
     report(share_of(place + 1, store_->documents()));
   }
 }
 
-void PrepareOutput::hold_out_the_end(const std::function<void(double)>& report) {
-  const auto refuse = [] {
-    throw InputError("--validation cannot split the only document, which is a chat or too short; ",
-                     "add data, or leave the option out");
+// For each document, how many of its tokens are for training when the end of the data is held out.
+// A document's copies count at the place of the first, and are all cut alike.
+std::vector<int64_t> PrepareOutput::training_lengths() const {
+  struct Group {
+    std::vector<int64_t> documents;
+    int64_t tokens = 0;  // of each
   };
-  const int64_t text_tokens = store_->tokens() - 1;
-  if (text_tokens < 2) refuse();
-  int64_t left_to_train = text_tokens - held_out(options_.validation, text_tokens);
+  std::vector<uint64_t> hashes;
+  store_->for_each_hash([&](int64_t, uint64_t hash) { hashes.push_back(hash); });
+  std::vector<Group> groups;
+  std::map<uint64_t, size_t> group_numbers;
   for (int64_t place = 0; place < store_->documents(); ++place) {
-    const bool starts_in_training = left_to_train > 0;
-    uint16_t end_of_document = 0;
-    store_->read(document_at(place), [&](Tokens tokens, bool counted) {
-      if (!counted) refuse();
-      if (!tokens.empty()) end_of_document = tokens.back();
+    const int64_t document = document_at(place);
+    const auto [number, is_new] = group_numbers.emplace(hashes[document], groups.size());
+    if (is_new) {
+      Group& group = groups.emplace_back();
+      store_->read(document, [&](Tokens tokens, bool) { group.tokens += std::ssize(tokens); });
+    }
+    groups[number->second].documents.push_back(document);
+  }
+
+  // The last end-of-document token does not count, so that some text is held out with it.
+  const int64_t text_tokens = store_->tokens() - std::ssize(groups.back().documents);
+  int64_t left_to_train = text_tokens - held_out_count(options_.validation, text_tokens);
+  std::vector<int64_t> lengths(store_->documents());
+  for (const Group& group : groups) {
+    const int64_t copies = std::ssize(group.documents);
+    const int64_t length = std::clamp<int64_t>(left_to_train / copies, 0, group.tokens);
+    for (const int64_t document : group.documents) lengths[document] = length;
+    left_to_train = length < group.tokens ? 0 : left_to_train - length * copies;
+  }
+  return lengths;
+}
+
+void PrepareOutput::hold_out_the_end(const Report& report) {
+  const std::vector<int64_t> lengths = training_lengths();
+  const uint16_t end_of_document = tokenizer_.end_of_document();
+  for (int64_t place = 0; place < store_->documents(); ++place) {
+    const int64_t document = document_at(place);
+    int64_t left_to_train = lengths[document];
+    bool ends_in_validation = false;
+    store_->read(document, [&](Tokens tokens, bool) {
       const int64_t count = std::min(std::ssize(tokens), left_to_train);
       left_to_train -= count;
+      ends_in_validation = ends_in_validation || count < std::ssize(tokens);
       train_.add(tokens.first(count), true);
       validation_->add(tokens.subspan(count), true);
       report(share_of(train_.set.tokens + validation_->set.tokens, store_->tokens()));
     });
-    const bool ends_in_validation = validation_->set.tokens > 0;
-    if (starts_in_training && ends_in_validation) train_.add({&end_of_document, 1}, true);
-    if (starts_in_training) train_.end_document();
+    if (lengths[document] > 0 && ends_in_validation) train_.add({&end_of_document, 1}, true);
+    if (lengths[document] > 0) train_.end_document();
     if (ends_in_validation) validation_->end_document();
   }
 }
 
-void PrepareOutput::finish(const std::function<void(double)>& report) {
-  if (validation_ && documents_miss_the_share()) {
+void PrepareOutput::hold_out_a_share(const Report& report) {
+  const std::vector<bool> held_out = choose_held_out(*store_, options_.validation, options_.seed);
+  if (misses_the_share(held_out)) {
     hold_out_the_end(report);
+  } else {
+    deal_documents(held_out, &*validation_, report);
+  }
+  if (train_.set.documents == 0 || validation_->set.documents == 0) refuse_to_split(*store_);
+}
+
+// The split stays as it was published, so that its loss compares with others'.
+void PrepareOutput::hold_out_the_given_split(const Report& report) {
+  std::vector<uint64_t> hashes;
+  given_split_->for_each_hash([&](int64_t document, uint64_t hash) {
+    hashes.push_back(hash);
+    validation_->copy(*given_split_, document);
+  });
+  if (hashes.empty()) {
+    throw InputError("the folder's validation split holds no document; check that it is whole, ",
+                     "or name the training files");
+  }
+  deal_documents(find_copies(*store_, std::move(hashes)), nullptr, report);
+  leaked_documents_ = store_->documents() - train_.set.documents;
+  if (train_.set.documents == 0) {
+    throw InputError("every training document is in the folder's validation split too; name the ",
+                     "training files, and add --validation to split them");
+  }
+}
+
+void PrepareOutput::finish(const Report& report) {
+  if (given_split_) {
+    hold_out_the_given_split(report);
+  } else if (validation_) {
+    hold_out_a_share(report);
   } else if (store_) {
-    deal_documents(report);
+    deal_documents(std::vector<bool>(store_->documents()), nullptr, report);
   }
   store_.reset();
-  train_.writer.finish();
-  if (validation_) validation_->writer.finish();
+  train_.finish(tokenizer_, false);
+  if (validation_) validation_->finish(tokenizer_, true);
 }
 
 std::vector<PreparedSet> PrepareOutput::commit() {
-  train_.writer.commit();
+  destination_.commit();
   if (!validation_) return {train_.set};
-  validation_->writer.commit();
   return {train_.set, validation_->set};
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/binidx_writer.h"
+#include "data/prepare/destination.h"
 #include "data/prepare/document_store.h"
 #include "data/prepare/options.h"
 #include "data/prepare/piece.h"
@@ -22,57 +23,55 @@ struct PreparedSet {
 // The training set and any validation set. Earlier files stay as they are until `commit`.
 class PrepareOutput {
  public:
-  // Throws InputError if --output cannot be written, or another process is writing it.
-  explicit PrepareOutput(const PrepareOptions& options);
+  using Report = std::function<void(double share_done)>;
 
-  // Every file that these options may replace.
-  static std::vector<std::string> paths(const PrepareOptions& options);
+  // The options and the tokenizer must outlive it. Throws as PrepareDestination does.
+  PrepareOutput(const PrepareOptions& options, const InputFiles& inputs,
+                const Tokenizer& tokenizer);
 
   void add(const EncodedPiece& piece);
   int64_t documents() const { return store_ ? store_->documents() : train_.set.documents; }
   int64_t tokens() const { return store_ ? store_->tokens() : train_.set.tokens; }
 
-  // A validation set of an earlier run, which this one does not replace; or nothing.
-  std::string stale_validation() const;
-
-  // Shuffles and splits, telling `report` the share that is done, and writes all that is left.
-  void finish(const std::function<void(double)>& report);
-  // The training set comes first.
+  // Shuffles and splits, and writes all that is left, still under temporary names.
+  void finish(const Report& report);
+  // Returns the sets, the training set first.
   std::vector<PreparedSet> commit();
 
+  const PrepareDestination& destination() const { return destination_; }
+  // Documents that were left out of training because the folder's validation split has them too.
+  int64_t leaked_documents() const { return leaked_documents_; }
+
  private:
-  // Holds a prefix against other processes.
-  class Claim {
-   public:
-    explicit Claim(const std::string& prefix);
-    ~Claim();
-    Claim(const Claim&) = delete;
-    Claim& operator=(const Claim&) = delete;
-
-   private:
-    int descriptor_ = -1;
-  };
-
   struct SetWriter {
-    explicit SetWriter(const std::string& prefix) : set{prefix}, claim(prefix), writer(prefix) {}
+    SetWriter(const PrepareDestination& destination, const char* suffix);
     void add(std::span<const uint16_t> tokens, bool counted);
     void end_document();
+    void copy(const DocumentStore& store, int64_t document);
+    void finish(const Tokenizer& tokenizer, bool held_out);
 
     PreparedSet set;
-    Claim claim;
+    std::string staged_prefix;
     BinidxWriter writer;
   };
 
   int64_t document_at(int64_t place) const;
-  bool is_held_out(int64_t document) const;
-  bool documents_miss_the_share() const;
-  void deal_documents(const std::function<void(double)>& report);
-  void hold_out_the_end(const std::function<void(double)>& report);
+  bool misses_the_share(const std::vector<bool>& held_out) const;
+  // The marked documents go to `others`, or nowhere if that is null.
+  void deal_documents(const std::vector<bool>& marked, SetWriter* others, const Report& report);
+  std::vector<int64_t> training_lengths() const;
+  void hold_out_the_end(const Report& report);
+  void hold_out_a_share(const Report& report);
+  void hold_out_the_given_split(const Report& report);
 
   const PrepareOptions& options_;
+  const Tokenizer& tokenizer_;
+  PrepareDestination destination_;
   SetWriter train_;
   std::optional<SetWriter> validation_;
-  std::optional<DocumentStore> store_;  // when shuffling or splitting
+  std::optional<DocumentStore> store_;        // when shuffling or splitting
+  std::optional<DocumentStore> given_split_;  // a folder's validation split
+  int64_t leaked_documents_ = 0;
 };
 
 }  // namespace rwkvtrain

@@ -47,6 +47,7 @@ struct Piece {
   std::vector<Record> records;  // the JSON in `text`
   bool is_plain_text = false;
   bool ends_document = false;  // of plain text
+  bool is_validation = false;  // from a folder's validation split
 
   Faults broken_records;
   Faults foreign_files;        // found in a folder, and left out
@@ -66,6 +67,7 @@ struct EncodedPiece {
   std::vector<Run> runs;
   Faults broken_records;
   RecordNotes notes;
+  bool is_validation = false;  // as in its Piece
 };
 
 }  // namespace rwkvtrain

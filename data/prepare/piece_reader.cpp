@@ -2,20 +2,23 @@
 
 #include <algorithm>
 
+#include "data/prepare/file_kinds.h"
 #include "data/prepare/json_detection.h"
 
 namespace rwkvtrain {
 namespace {
 
-// Why a file that is taken for text may not be meant as that, or null.
-const char* doubt_about(const std::string& path, std::string_view start, bool has_field) {
-  const std::string ending = ending_before_compression(path);
-  if (ending == ".csv" || ending == ".tsv")
-    return "is a table; convert it to JSONL to take a column";
-  if (starts_like_json(start) || starts_like_json(start.substr(start.find('\n') + 1))) {
-    return "looks like JSON; add --format json to read its records";
+// Why a file that would be read as plain text seems to hold records, or null.
+const char* doubt_about(const std::string& path, std::string_view start) {
+  if (kind_of_file(path) == FileKind::Table) {
+    return "is a table; convert it to JSONL to train on a column, or add --format text to train on "
+           "it as it is";
   }
-  return has_field ? "is not JSON, so --field does not apply to it" : nullptr;
+  if (starts_like_json(start) || starts_like_json(start.substr(start.find('\n') + 1))) {
+    return "looks like JSON; add --format json to read its records, or --format text to train on "
+           "it as it is";
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -50,6 +53,7 @@ int64_t PieceReader::stored_bytes_read() const {
 void PieceReader::read_piece(Piece& piece) {
   const InputFile& file = files_[file_];
   piece.file = file.name();
+  piece.is_validation = file.is_validation;
   if (!stream_) open(file, piece);
   if (splitter_ && splitter_->next(piece)) return;
   earlier_bytes_ += file.bytes.value_or(stream_->stored_bytes_read());
@@ -58,22 +62,45 @@ void PieceReader::read_piece(Piece& piece) {
   ++file_;
 }
 
+// Folders hold pictures and the like, but a file that is named as data must not go missing.
+void PieceReader::leave_out(const InputFile& file, const char* verdict, Piece& piece) const {
+  if (!file.from_folder || is_json(file.path, "")) throw InputError(file.name(), " ", verdict);
+  if (kind_of_file(file.path) <= FileKind::Text && !options_.skip_broken) {
+    throw InputError(file.name(), " ", verdict, ", or leave it out with --skip-broken");
+  }
+  piece.foreign_files.add(file.name(), " ", verdict);
+}
+
+// A few such files belong in a folder of source code. Anywhere else they are the data, and the
+// model would learn their syntax.
+void PieceReader::check_meant_as_text(const InputFile& file, std::string_view start, Piece& piece) {
+  if (const char* doubt = doubt_about(file.path, start)) {
+    if (!file.from_folder || file.from_data_set || 2 * ++doubts_ > files_.size()) {
+      throw InputError(file.name(), " ", doubt);
+    }
+    piece.doubtful_texts.add(file.name(), " ", doubt);
+  } else if (!options_.field.empty()) {
+    piece.doubtful_texts.add(file.name(), " is not JSON, so --field does not apply to it");
+  }
+}
+
 void PieceReader::open(const InputFile& file, Piece& piece) {
   std::string start;
   stream_.emplace(file, check_stop_).read(start);
   const bool asks_for_field = !options_.field.empty() && !file.from_folder;
   const bool json = options_.format == "auto" ? asks_for_field || is_json(file.path, start)
                                               : options_.format == "json";
-  if (const char* verdict = stream_->why_not_text()) {
-    // Folders hold pictures and the like, but a file that is named as JSON is data.
-    if (!file.from_folder || is_json(file.path, "")) throw InputError(file.name(), " ", verdict);
-    piece.foreign_files.add(file.name(), " ", verdict);
+  if (kind_of_file(file.path) == FileKind::Columnar) {
+    leave_out(file,
+              "is in a format that `prepare` cannot read, such as Parquet or Arrow; convert it to "
+              "JSONL first",
+              piece);
+  } else if (const char* verdict = stream_->why_not_text()) {
+    leave_out(file, verdict, piece);
   } else if (json) {
     splitter_ = split_json(*stream_, std::move(start));
   } else {
-    const char* doubt = doubt_about(file.path, start, !options_.field.empty());
-    if (doubt != nullptr && options_.format == "auto")
-      piece.doubtful_texts.add(file.name(), " ", doubt);
+    if (options_.format == "auto") check_meant_as_text(file, start, piece);
     splitter_ = split_text(*stream_, std::move(start), tokenizer_);
   }
 }

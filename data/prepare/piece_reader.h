@@ -26,12 +26,15 @@ class PieceReader {
  private:
   void read_piece(Piece& piece);
   void open(const InputFile& file, Piece& piece);
+  void leave_out(const InputFile& file, const char* verdict, Piece& piece) const;
+  void check_meant_as_text(const InputFile& file, std::string_view start, Piece& piece);
 
   std::vector<InputFile> files_;
   const PrepareOptions& options_;
   const Tokenizer& tokenizer_;
   std::function<void()> check_stop_;
   size_t file_ = 0;
+  size_t doubts_ = 0;  // files that were read as text and seem to hold records
   int64_t earlier_bytes_ = 0;
   std::optional<InputStream> stream_;
   std::unique_ptr<Splitter> splitter_;

@@ -67,15 +67,15 @@ void collect_faults(const Piece& piece, const EncodedPiece& encoded, bool skip_b
 
 Prepared prepare(const PrepareOptions& options, const PrepareHooks& hooks) {
   check_options(options);
-  std::vector<InputFile> files = list_input_files(options.inputs, PrepareOutput::paths(options));
-  const std::optional<int64_t> total = total_bytes(files);
+  InputFiles inputs = list_input_files(options);
+  const std::optional<int64_t> total = total_bytes(inputs.files);
   const std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(options.tokenizer);
-  PrepareOutput output(options);
-  PieceReader reader(std::move(files), options, *tokenizer, hooks.check_stop);
+  PrepareOutput output(options, inputs, *tokenizer);
+  PieceReader reader(std::move(inputs.files), options, *tokenizer, hooks.check_stop);
 
   // Each round reads the next pieces, encodes these, and writes the last round's, all at once.
   const size_t round_bytes = kPieceBytes * std::max(8, 2 * thread_count());
-  Prepared result;
+  Prepared result{.folder_notes = std::move(inputs.notes)};
   PrepareProgress progress;
   std::vector<Piece> pieces = reader.read(round_bytes);
   std::vector<EncodedPiece> unwritten;
@@ -89,6 +89,7 @@ Prepared prepare(const PrepareOptions& options, const PrepareHooks& hooks) {
         for (const EncodedPiece& piece : unwritten) output.add(piece);
       } else {
         encoded[task - 2] = encode_piece(pieces[task - 2], *tokenizer, options);
+        encoded[task - 2].is_validation = pieces[task - 2].is_validation;
       }
     });
     hooks.check_stop();  // first, since Ctrl-C also cuts off the program that feeds a pipe
@@ -114,7 +115,9 @@ Prepared prepare(const PrepareOptions& options, const PrepareHooks& hooks) {
   });
   hooks.check_stop();
   result.sets = output.commit();
-  result.stale_validation = output.stale_validation();
+  result.removed_validation = output.destination().stale_validation();
+  result.foreign_validation = output.destination().foreign_validation();
+  result.leaked_documents = output.leaked_documents();
   return result;
 }
 

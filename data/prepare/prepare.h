@@ -24,8 +24,11 @@ struct PrepareHooks {
 };
 
 struct Prepared {
-  std::vector<PreparedSet> sets;  // for training, and then any for validation
-  std::string stale_validation;
+  std::vector<PreparedSet> sets;   // for training, and then any for validation
+  std::string removed_validation;  // the prefix of an earlier split's validation set, or empty
+  std::string foreign_validation;  // that of a PREFIX-val of unknown origin, which stays; or empty
+  int64_t leaked_documents = 0;    // left out of training, since the validation split has them
+  std::vector<std::string> folder_notes;  // which of the folders' files were left out, and why
   Faults skipped_records;
   Faults foreign_files;
   Faults doubtful_texts;
@@ -33,7 +36,7 @@ struct Prepared {
 };
 
 // Tokenizes the inputs into binidx on all threads; the files do not depend on how many there are.
-// Throws InputError or WriteError, and then has written nothing.
+// Throws InputError or WriteError, and then leaves any earlier output as it was.
 Prepared prepare(const PrepareOptions& options, const PrepareHooks& hooks = {});
 
 }  // namespace rwkvtrain

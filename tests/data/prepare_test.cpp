@@ -5,9 +5,11 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <map>
 #include <sstream>
 
 #include "data/binidx.h"
+#include "data/prepare/json_detection.h"
 #include "data/tokenizer/tokenizer.h"
 #include "model/core/bytes.h"
 #include "model/core/parallel.h"
@@ -104,22 +106,17 @@ TEST_F(Prepare, ReadsJsonAsPeopleHaveIt) {
     }
   }
   EXPECT_FALSE(fs::exists(folder / "out.mask"));
-  EXPECT_EQ(prepared("in.txt", lines), Texts{lines + "$"});
   options.field = "body";
   EXPECT_EQ(prepared("in.txt", R"({"text": "no", "body": "yes"})"), Texts{"yes$"});
 }
 
-TEST_F(Prepare, DoubtsRecordsThatItReadsAsText) {
-  const auto doubts = [&](const std::string& name, const std::string& bytes) {
-    EXPECT_EQ(prepared(name, bytes), Texts{bytes + "$"});
-    return result.doubtful_texts.count;
-  };
-  EXPECT_EQ(doubts("in.txt", record("a")), 1);
-  EXPECT_EQ(doubts("in", "# a title\n" + record("a")), 1);
-  EXPECT_EQ(doubts("in.CSV", "id,text\n1,a\n"), 1);
-  EXPECT_EQ(doubts("in.txt", "id,text\n{a}\n"), 0);
+TEST_F(Prepare, ReadsRecordsAsTextOnlyWhenAsked) {
+  EXPECT_TRUE(refused("in.txt", record("a"), {"in.txt looks like JSON", "--format json"}));
+  EXPECT_TRUE(refused("in", "# a title\n" + record("a"), {"looks like JSON", "--format text"}));
+  EXPECT_TRUE(refused("in.CSV", "id,text\n1,a\n", {"is a table", "--format text"}));
+  EXPECT_EQ(prepared("in.txt", "id,text\n{a}\n"), Texts{"id,text\n{a}\n$"});
   options.format = "text";
-  EXPECT_EQ(doubts("in.txt", record("a")), 0);
+  EXPECT_EQ(prepared("in.txt", record("a")), Texts{record("a") + "$"});
   options.field = "text";
   EXPECT_TRUE(refused("in.txt", record("a"), {"--field", "--format is text"}));
 }
@@ -185,7 +182,7 @@ TEST_F(Prepare, NamesOrSkipsABrokenRecordAndLosesNothing) {
     options.skip_broken = false;
     EXPECT_TRUE(refused("in.jsonl", text, {"in.jsonl line 3 ", cause, "--skip-broken"}));
     EXPECT_EQ(documents(), (Texts{"a$", "b$"}));
-    EXPECT_EQ(files(), 3);
+    EXPECT_EQ(files(), 4);
   }
   EXPECT_TRUE(refused("in.json", "[\n{\n\"text\":\n oops}]", {"in.json line 4 "}));
   EXPECT_TRUE(refused("in.txt", "a\nb\ncaf\xe9\n", {"in.txt line 3 ", "UTF-8", "\\xe9"}));
@@ -224,7 +221,7 @@ TEST_F(Prepare, RefusesADamagedFileEvenWhenSkipping) {
   EXPECT_TRUE(refused("in", "", {"empty"}));
   EXPECT_TRUE(refused("in", "caf\xe9", {"no document is left", "UTF-8"}));
   EXPECT_EQ(files(), 1);
-  EXPECT_TRUE(refused("out.bin", "text", {"both an input and an output"}));
+  EXPECT_TRUE(refused("out.bin", "text", {"overwrite an input"}));
 }
 
 TEST_F(Prepare, GivesTheSameFilesForAnyThreadsAndFormOfTheInput) {
@@ -250,7 +247,7 @@ TEST_F(Prepare, GivesTheSameFilesForAnyThreadsAndFormOfTheInput) {
   EXPECT_EQ(hash_of(7, zstd(lines)), expected);
   EXPECT_EQ(hash_of(2, gzip(array + "]")), expected);
   EXPECT_TRUE(refused("in", lines + "{", {"line 140001 "}));
-  EXPECT_EQ(files(), 3);
+  EXPECT_EQ(files(), 4);
 }
 
 TEST_F(Prepare, ALongTextHasTheTokensOfOneEncoding) {
@@ -292,11 +289,152 @@ TEST_F(Prepare, ShufflesAndSplitsByTheSeed) {
   options.shuffle = false;
   options.validation = 0.25;
   EXPECT_EQ(prepared("in", record("") + record("0123456789abcdefg") + record("")),
-            (Texts{"$", "0123456789abc$"}));
-  EXPECT_EQ(documents("out-val"), (Texts{"defg$", "$"}));
+            (Texts{"$", "0123456789ab$", "$"}));
+  EXPECT_EQ(documents("out-val"), Texts{"cdefg$"});
+}
+
+TEST_F(Prepare, KeepsIdenticalDocumentsOnOneSide) {
+  std::string lines;
+  for (int i = 0; i < 3000; ++i) lines += record(i % 3 == 0 ? "boilerplate" : concat(i % 700));
+  options.validation = 0.1;
+  for (options.seed = 1; options.seed <= 4; ++options.seed) {
+    const Texts train = prepared("in", lines);
+    const Texts held_out = documents("out-val");
+    EXPECT_EQ(train.size() + held_out.size(), 3000U);
+    EXPECT_NEAR(static_cast<double>(held_out.size()), 300, 30);
+    EXPECT_EQ(std::ranges::find_first_of(train, held_out), train.end());
+  }
+  // Where the end of the data is held out, each copy loses its end.
+  EXPECT_EQ(prepared("in", record("0123456789") + record("0123456789")), Texts(2, "012345678$"));
+  EXPECT_EQ(documents("out-val"), Texts(2, "9$"));
+  const std::string chat = R"({"instruction": "i", "output": "o"})";
+  EXPECT_TRUE(refused("in", chat + chat + chat, {"only document", "3 copies"}));
+  prepared("in", chat + chat + chat + R"({"instruction": "j", "output": "o"})");
+  EXPECT_EQ(documents("out-val"), Texts{"|User: j\n\nAssistant:| o\n\n$"});
+}
+
+// The input is the folder "in", made of these files.
+class PrepareFolder : public Prepare {
+ protected:
+  void put(const std::map<std::string, std::string>& files) {
+    fs::remove_all(folder / "in");
+    for (const auto& [name, bytes] : files) {
+      fs::create_directories((folder / "in" / name).parent_path());
+      put_file(folder / "in" / name, bytes);
+    }
+    options.inputs = {folder / "in"};
+  }
+
+  // The training documents, and after a "/" any for validation. Each file holds its own name.
+  std::string taken(const Texts& names = {}) {
+    std::map<std::string, std::string> files;
+    for (const std::string& name : names) files[name] = is_json(name, "") ? record(name) : name;
+    if (!files.empty()) put(files);
+    result = prepare(options);
+    std::string text;
+    for (const std::string& document : documents()) text += document;
+    if (!fs::exists(folder / "out-val.idx")) return text;
+    text += " / ";
+    for (const std::string& document : documents("out-val")) text += document;
+    return text;
+  }
+
+  auto refuses_folder(std::initializer_list<std::string> parts) {
+    return refuses([&] { prepare(options); }, parts);
+  }
+};
+
+TEST_F(PrepareFolder, TakesADataSetsTrainingAndValidationSplits) {
+  EXPECT_EQ(taken({"README.md", "LICENSE", "dataset_info.json", "all.jsonl", "load.py",
+                   "test.jsonl", "train.jsonl", "validation.jsonl"}),
+            "train.jsonl$ / validation.jsonl$");
+  EXPECT_THAT(concat(result.folder_notes[0], result.folder_notes[1], result.folder_notes[2]),
+              testing::AllOf(testing::HasSubstr("test.jsonl"), testing::HasSubstr("README.md"),
+                             testing::HasSubstr("all.jsonl")));
+  EXPECT_EQ(taken({"data/train-00000-of-00002.json", "data/train-00001-of-00002.json",
+                   "data/test-00000-of-00001.json"}),
+            "data/train-00000-of-00002.json$data/train-00001-of-00002.json$");
+  EXPECT_EQ(taken({"train/00.jsonl", "val.jsonl", "test.jsonl"}), "train/00.jsonl$ / val.jsonl$");
+  EXPECT_EQ(taken({"wiki.train.raw", "wiki.valid.raw", "wiki.test.raw", "readme.txt"}),
+            "wiki.train.raw$ / wiki.valid.raw$");
+  EXPECT_EQ(taken({"Train/driving-test.txt", "Test/a.txt", "words.vocab"}),
+            "Train/driving-test.txt$");
+  EXPECT_EQ(taken({"training/train.txt", "training/dev.txt"}),
+            "training/train.txt$ / training/dev.txt$");
+  EXPECT_EQ(taken({"data.jsonl", "dev-blogs.jsonl", "data_test.jsonl", "README.md"}),
+            "data.jsonl$dev-blogs.jsonl$");
+  EXPECT_EQ(taken({"train.jsonl", "more.jsonl", "load.py"}), "more.jsonl$train.jsonl$");
+  options.inputs.push_back(put_file(folder / "in/test.jsonl", record("named")));
+  EXPECT_EQ(taken(), "train.jsonl$named$");
+}
+
+TEST_F(PrepareFolder, TakesAllOfAFolderOfTextsOrSourceCode) {
+  for (const Texts& names :
+       {Texts{"README.md", "driving-test.txt", "the-night-train.txt"}, Texts{"a.txt", "test.txt"},
+        Texts{"LICENSE", "README.md", "eval.py", "requirements-dev.txt", "requirements-train.txt",
+              "src/a_module_with_a_long_name.py", "table.csv", "test/test_train.py", "train.py",
+              "train/another_module_with_a_long_name.py"}}) {
+    std::string all;
+    for (const std::string& name : names) all += name + "$";
+    EXPECT_EQ(taken(names), all);
+  }
+}
+
+TEST_F(PrepareFolder, TrainsOnNoDocumentOfTheValidationSplit) {
+  put({{"train.jsonl", record("a") + record("b") + record("c") + record("b")},
+       {"dev.jsonl", record("b") + record("d")}});
+  EXPECT_EQ(taken(), "a$c$ / b$d$");
+  EXPECT_EQ(result.leaked_documents, 2);
+  options.validation = 0.25;
+  EXPECT_EQ(taken().find('d'), std::string::npos);
   options.validation = 0;
-  prepared("in", lines);
-  EXPECT_THAT(result.stale_validation, testing::EndsWith("out-val"));
+  put({{"train.jsonl", record("a")}, {"dev.jsonl", record("a")}});
+  EXPECT_TRUE(refuses_folder({"every training document"}));
+}
+
+TEST_F(PrepareFolder, ReadsEachFileOnce) {
+  put({{"b/1.txt", "one"}, {"c.txt", "two"}});
+  fs::create_directory_symlink("b", folder / "in/a");
+  fs::create_directory_symlink("..", folder / "in/b/up");
+  fs::create_symlink("c.txt", folder / "in/d.txt");
+  fs::create_hard_link(folder / "in/c.txt", folder / "in/e.txt");
+  EXPECT_EQ(taken(), "one$two$");
+  options.inputs = {folder / "in", folder / "in/b", folder / "in/c.txt"};
+  EXPECT_EQ(taken(), "one$two$");
+  options.inputs = {folder / "in/c.txt", folder / "in/c.txt"};
+  EXPECT_EQ(taken(), "two$two$");
+
+  put({{"raw/a.jsonl", record("a")}, {"raw2/b.jsonl", record("b")}});
+  fs::create_directory_symlink("raw", folder / "in/train");
+  fs::create_directory_symlink("raw2", folder / "in/test");
+  EXPECT_EQ(taken(), "a$");
+}
+
+TEST_F(PrepareFolder, RefusesAFolderWhoseDataItCannotRead) {
+  const std::string binary(400, '\0');
+  for (const std::string name : {"train-0.parquet", "data.arrow", "a.jsonl.xz", "book.txt", "a.pdf",
+                                 "data.zip", "tokens.bin", "picture.png", "test.jsonl"}) {
+    put({{"README.md", "About"}, {name, name == "test.jsonl" ? record("a") : binary}});
+    for (const bool skip_broken : {false, true}) {
+      options.skip_broken = skip_broken;
+      EXPECT_TRUE(refuses_folder({})) << name;
+    }
+  }
+  options.skip_broken = false;
+  put({{"load.py", "code"}, {"data.zip", binary}});
+  EXPECT_TRUE(refuses_folder({"data.zip", "cannot read"}));
+  put({{"README.md", "About"}, {"a.csv", "a,b\n"}});
+  EXPECT_TRUE(refuses_folder({"a.csv is a table"}));
+  put({{"a.txt", record("a")}});
+  EXPECT_TRUE(refuses_folder({"a.txt looks like JSON"}));
+  put({{"a.jsonl", record("a")}, {"b.parquet", binary}});
+  EXPECT_TRUE(refuses_folder({"b.parquet", "JSONL", "--skip-broken"}));
+  options.skip_broken = true;
+  EXPECT_EQ(taken(), "a$");
+
+  put({{"test/test-0.jsonl", record("a")}});
+  options.inputs = {folder / "in/test/"};
+  EXPECT_EQ(taken(), "a$");
 }
 
 TEST_F(Prepare, HoldsItsOutputAndLeavesNothingWhenStopped) {

@@ -62,12 +62,15 @@ class OutputFaults : public TinyRun {
     int refusals = 0;
     for (size_t call = 0; call < calls.size() && !HasFailure(); ++call) {
       if (call > 0 && calls[call] == calls[call - 1] && calls[call].starts_with("write ")) continue;
+      // A kill or a full disk leaves the same behind at any call on one staged file.
+      const bool is_staged = calls[call].find(".partial/new") != std::string::npos;
+      if (is_staged && action != "fail" && !calls[call].starts_with("write ")) continue;
       SCOPED_TRACE(action + " at " + calls[call] + ", call " + std::to_string(call + 1));
       const Outcome broken = run(action, static_cast<int64_t>(call) + 1);
       EXPECT_EQ(broken.status, action == "kill" ? 128 + SIGKILL : 1) << broken.err;
-      // A single error leaves no temporary files either.
-      if (const Files left = files_in("out", action == "fail"); left != old && left != fresh) {
-        EXPECT_NE(action, "fail");
+      if (const Files left = files_in("out"); left == old || left == fresh) continue;
+      EXPECT_NE(action, "fail") << "a single error must leave no mixture and no temporary file";
+      if (const Files left = files_in("out", false); left != old && left != fresh) {
         ++refusals;
         check_refused(old, fresh);
         expect_kept(old);

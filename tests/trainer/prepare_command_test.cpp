@@ -14,9 +14,11 @@ using PrepareCommand = TinyRun;
 
 TEST_F(PrepareCommand, ChatsAreTrainedAndScoredOnTheirReplies) {
   std::string chats = "broken\n";
-  for (int i = 0; i < 20; ++i)
-    chats += R"({"instruction": "ping", "output": "pong"})"
+  for (char letter = 'a'; letter < 'a' + 20; ++letter) {
+    chats += std::string(R"({"instruction": "pin)") + letter +
+             R"(", "output": "pong"})"
              "\n";
+  }
   write_text(at("chats.jsonl"), chats);
   const Words words{"prepare", "chats.jsonl", "--output", "data/chats", "--validation", "0.2"};
   EXPECT_TRUE(failed(command(words), 2, {"chats.jsonl line 1 ", "--skip-broken"}));
@@ -75,7 +77,7 @@ TEST_F(PrepareCommand, ReadsStandardInput) {
 TEST_F(PrepareCommand, ASignalLeavesNoOutput) {
   ASSERT_EQ(mkfifo(at("pipe").c_str(), 0600), 0);
   Process process({.arguments = {"prepare", "pipe", "--output", "data/out"}, .folder = at("")});
-  ASSERT_TRUE(process.wait_until([&] { return fs::exists(at("data/out.bin.rwkvtrain.partial")); }));
+  ASSERT_TRUE(process.wait_until([&] { return fs::exists(at("data/out.rwkvtrain.partial/new")); }));
   process.signal(SIGTERM);
   EXPECT_TRUE(failed(process.wait(), 1, {"nothing was written"}));
   EXPECT_TRUE(fs::is_empty(at("data")));

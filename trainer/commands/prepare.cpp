@@ -55,6 +55,21 @@ void log_faults(const Faults& faults, const char* verb, const char* thing) {
       faults.count > std::ssize(faults.named) ? ", of which the first are named above" : "");
 }
 
+void log_validation_notes(const Prepared& result) {
+  if (result.leaked_documents > 0) {
+    log_info("left out ", counted(result.leaked_documents, "training document"),
+             " that the validation split has too");
+  }
+  if (!result.removed_validation.empty()) {
+    log_info("removed the earlier ", result.removed_validation,
+             ", since the new training set may hold its documents");
+  }
+  if (!result.foreign_validation.empty()) {
+    log_warning(result.foreign_validation, " has no record of being held out by `prepare`, and is ",
+                "unchanged; validate on it only if its documents are not in the new set");
+  }
+}
+
 std::string as_text(const Prepared& result) {
   std::string text;
   for (const PreparedSet& set : result.sets) {
@@ -86,6 +101,7 @@ std::string as_json(const Prepared& result) {
   if (result.sets.size() > 1) json.object("validation", as_json(result.sets[1]));
   return json.integer("skipped_records", result.skipped_records.count)
       .integer("skipped_files", result.foreign_files.count)
+      .integer("leaked_documents", result.leaked_documents)
       .integer("preference_records", result.notes.preference_records)
       .integer("unwanted_records", result.notes.unwanted_records)
       .text();
@@ -113,15 +129,12 @@ int run_prepare(const PrepareCommandOptions& options) {
   };
   const Prepared result = prepare(options, hooks);
 
+  for (const std::string& note : result.folder_notes) log_info(note);
   log_faults(result.foreign_files, "left out", "non-text file");
   log_faults(result.doubtful_texts, "read", "doubtful text file");
   log_faults(result.skipped_records, "skipped", "broken record");
   for (const std::string& note : describe_notes(result.notes)) log_info(note);
-  if (!result.stale_validation.empty()) {
-    log_warning(result.stale_validation,
-                " is from an earlier run, and its documents may now be in ",
-                "the training set. Delete it, or add --validation");
-  }
+  log_validation_notes(result);
   log_info("prepared in ", human_duration(stopwatch.seconds()), ", with the tokenizer ",
            options.tokenizer);
   print_result(options.json ? as_json(result) : as_text(result));

@@ -1,0 +1,134 @@
+#include "data/prepare/folder_roles.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "data/prepare/file_kinds.h"
+#include "data/prepare/split_names.h"
+#include "model/core/output_guard.h"
+
+namespace rwkvtrain {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct NamedFile {
+  bool has_records = false;
+  bool is_text = false;
+  bool is_description = false;
+  // The parts of its path that name a split, innermost first. Each family starts with its folder.
+  std::vector<SplitName> names;
+};
+
+NamedFile describe_file(const fs::path& path, bool reads_json) {
+  const FileKind kind = kind_of_file(path);
+  NamedFile file{
+      .has_records = kind == FileKind::Columnar || (kind == FileKind::Records && reads_json),
+      .is_description = kind == FileKind::Description};
+  // As in "test" or "wiki.test".
+  const bool lacks_type =
+      kind == FileKind::Other &&
+      (!path.has_extension() || parse_split_name(path.extension()).split != Split::None);
+  file.is_text = !file.has_records && (kind <= FileKind::Text || lacks_type);
+  if (!file.has_records && !file.is_text) return file;
+  for (fs::path part = path; !part.empty(); part = part.parent_path()) {
+    SplitName name = parse_split_name(part.filename());
+    name.family = part.parent_path() / name.family;
+    if (name.split != Split::None) file.names.push_back(std::move(name));
+  }
+  return file;
+}
+
+// Texts have all sorts of titles, so they are in a split only if a training name and a held-out
+// name differ in nothing but that word. Records are in one as soon as their name says so; where
+// none is named for training, the word must come last.
+std::vector<Split> find_splits(const std::vector<NamedFile>& files) {
+  std::map<std::string, std::set<Split>> families;
+  bool has_training_records = false;
+  for (const NamedFile& file : files) {
+    for (const SplitName& name : file.names) {
+      families[name.family].insert(name.split);
+      has_training_records =
+          has_training_records || (file.has_records && name.split == Split::Train);
+    }
+  }
+  std::vector<Split> splits;
+  for (const NamedFile& file : files) {
+    const auto name = std::ranges::find_if(file.names, [&](const SplitName& candidate) {
+      if (file.has_records) return has_training_records || candidate.ends_with_split;
+      const std::set<Split>& family = families.at(candidate.family);
+      return family.contains(Split::Train) && family.size() > 1;
+    });
+    splits.push_back(name != file.names.end() ? name->split : Split::None);
+  }
+  return splits;
+}
+
+bool is_most(const FileTotal& part, const FileTotal& whole) {
+  return part.files > 0 && (2 * part.files >= whole.files || 2 * part.bytes > whole.bytes);
+}
+
+// In source code, a name such as requirements-dev.txt is no split.
+bool is_source_tree(const std::vector<FolderFile>& files, const std::vector<NamedFile>& named) {
+  FileTotal all;
+  FileTotal data;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (named[i].is_description) continue;
+    // Files of records are what a folder is for, even among many pictures or scripts.
+    if (named[i].has_records) return false;
+    all.add(files[i]);
+    if (named[i].is_text) data.add(files[i]);
+  }
+  return !is_most(data, all);
+}
+
+}  // namespace
+
+FolderRoles assign_roles(const fs::path& folder, const std::vector<FolderFile>& files,
+                         bool reads_json) {
+  std::vector<NamedFile> named;
+  named.reserve(files.size());
+  for (const FolderFile& file : files) named.push_back(describe_file(file.name, reads_json));
+  if (is_source_tree(files, named)) return {std::vector(files.size(), FileRole::Train)};
+  std::vector<Split> splits = find_splits(named);
+  if (std::ranges::count(splits, Split::Train) == 0) {
+    // Whoever names the folder "test" asks for the test split.
+    const Split asked = parse_split_name(resolve_path(folder).filename()).split;
+    std::ranges::replace(splits, asked, Split::None);
+  }
+
+  FileTotal all;
+  FileTotal data;
+  FileTotal in_splits;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (named[i].is_description) continue;
+    all.add(files[i]);
+    if (splits[i] != Split::None) in_splits.add(files[i]);
+    const bool is_table = reads_json && kind_of_file(files[i].name) == FileKind::Table;
+    if (splits[i] != Split::None || named[i].has_records || is_table) data.add(files[i]);
+  }
+  const int64_t training_files = std::ranges::count(splits, Split::Train);
+  FolderRoles result{.is_data_set = is_most(data, all)};
+  const bool has_splits = result.is_data_set && training_files > 0;
+  // Further data, such as all.jsonl, can only leak something if something is held out.
+  const bool splits_may_repeat =
+      has_splits && in_splits.files > training_files && is_most(in_splits, all);
+  for (size_t i = 0; i < files.size(); ++i) {
+    const bool is_data = named[i].has_records || named[i].is_text;
+    FileRole role = FileRole::Train;
+    if (splits[i] == Split::Validation) {
+      role = FileRole::Validation;
+    } else if (splits[i] == Split::Test) {
+      role = FileRole::Test;
+    } else if (named[i].is_description) {
+      role = result.is_data_set || training_files > 0 ? FileRole::Description : role;
+    } else if (splits[i] == Split::None && (is_data ? splits_may_repeat : has_splits)) {
+      role = FileRole::OutsideSplits;
+    }
+    result.roles.push_back(role);
+  }
+  return result;
+}
+
+}  // namespace rwkvtrain
