@@ -11,7 +11,7 @@
 namespace rwkvtrain {
 
 // In the weights of an exported Hugging Face folder.
-constexpr const char* kExportMark = "rwkvtrain_export";
+constexpr const char* kExportMark = kOwnExportKey;
 constexpr const char* kByteTokenizerMark = "rwkvtrain_byte_tokenizer";
 constexpr const char* kExportedFilesMark = "rwkvtrain_files";  // the other files and their hashes
 // In a file that stands alone.
