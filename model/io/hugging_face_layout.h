@@ -14,7 +14,6 @@ struct HuggingFaceModel {
   std::string config;  // the text of config.json
   std::vector<OutputTensor> tensors;
   std::vector<std::shared_ptr<const void>> memory;  // keeps the tensors' values alive
-  std::string caveat;  // what that class will compute differently, if anything
 };
 
 // How one model class names and shapes its tensors. hugging_face_layout.cpp lists them all.
