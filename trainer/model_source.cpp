@@ -103,9 +103,13 @@ std::vector<std::string> weight_file_names(const fs::path& folder) {
 
 [[noreturn]] void refuse_folder_without_model(const fs::path& folder) {
   if (const std::vector<std::string> names = weight_file_names(folder); names.size() == 1) {
-    const ModelFile model(folder / names[0]);  // if it is an adapter or a state, this says so
-    throw InputError(folder.string(), " is a folder; give the model in it, ",
-                     model.file().path.string());
+    const fs::path file = folder / names[0];
+    try {
+      const ModelFile model(file);
+    } catch (const InputError& error) {  // it says so if the file is an adapter or a state
+      throw InputError("the folder ", folder.string(), " holds no model: ", error.what());
+    }
+    throw InputError(folder.string(), " is a folder; give the model in it, ", file.string());
   }
   throw InputError("the folder ", folder.string(), " holds no model. Give a run folder that has a ",
                    "checkpoint, a checkpoint folder, a Hugging Face folder with its config.json, ",

@@ -298,6 +298,14 @@ TEST_F(Retention, AStopKeepsTheLastCheckpointThatAStepHasProved) {
   EXPECT_EQ(checkpoints(), Words{"step-00000012"});
 }
 
+TEST_F(Retention, ARunThatEndsOnRuinedWeightsFailsAndKeepsTheCheckpointBefore) {
+  const Words one{"checkpoint.keep=1", "train.steps=5"};
+  ASSERT_TRUE(succeeded(train(one + Words{"run.stop_after=4"})));
+  EXPECT_TRUE(failed(train(one + Words{"optimizer.lr=1e30"}), 1,
+                     {"validation loss that is not finite", "step-00000005"}));
+  EXPECT_EQ(checkpoints(), (Words{"step-00000004", "step-00000005"}));
+}
+
 TEST_F(Retention, KeepsEachCheckpointOnWhichTheRunFinished) {
   const Words one{"checkpoint.keep=1"};
   ASSERT_TRUE(succeeded(train(one)));
