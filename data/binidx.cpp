@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t kHeaderBytes = 34;
 constexpr int64_t kMaxTokens = int64_t{1} << 48;
+constexpr int64_t kEntriesBetweenReleases = 1 << 19;  // so that a large index is never resident
 
 struct Header {
   TokenType type;
@@ -60,6 +61,7 @@ int64_t count_tokens(const DocumentIndex& index, TokenType type) {
       refuse(index.file, "is damaged: sequence ", i, " has an impossible size or offset");
     }
     tokens += size;
+    if (i % kEntriesBetweenReleases == 0) index.file.release_pages();
   }
   return tokens;
 }
@@ -75,6 +77,7 @@ void find_documents(DocumentIndex& index, int64_t boundaries) {
       refuse(index.file, "is damaged: document ", i, " has an impossible start");
     }
     previous = sequence;
+    if (i % kEntriesBetweenReleases == 0) index.file.release_pages();
   }
   const bool spans = boundaries >= 2 && load<int64_t>(array) == 0 && previous == index.sequences;
   index.first_sequences = spans ? array : nullptr;
@@ -100,6 +103,14 @@ TokenFile open_binidx(const std::string& prefix) {
   }
   TokenFile opened{file.path().string(), file, 0, header.type, tokens, index};
   opened.mask = open_loss_mask(prefix + ".mask", opened);
+  if (const std::string path = prefix + kTokenRecordExtension; is_present(path)) {
+    opened.record = read_token_record(path);
+    if (!opened.record->describes(index.file)) {
+      throw InputError(
+          path, " was written for other tokens than those in ", opened.name,
+          "; prepare the data again, or remove it if another program wrote these tokens");
+    }
+  }
   return opened;
 }
 

@@ -1,132 +1,150 @@
 #include "data/corpus.h"
 
 #include <algorithm>
+#include <array>
 
 #include "data/batch.h"
-#include "data/binidx.h"
-#include "data/llmc.h"
-#include "data/sources.h"
 #include "data/text_tokens.h"
-#include "model/core/hash.h"
 
 namespace rwkvtrain {
 namespace {
 
-// Neighbouring texts share one token file: a process may map only so many.
-std::vector<TokenFile> open_files(const std::vector<Source>& sources,
-                                  const CorpusOptions& options) {
-  std::vector<TokenFile> files;
-  for (auto source = sources.begin(); source != sources.end();) {
-    auto next = source + 1;
-    if (source->is_text()) {
-      next = std::find_if_not(source, sources.end(), std::mem_fn(&Source::is_text));
-      files.push_back(tokenize_texts({&*source, static_cast<size_t>(next - source)}, options,
-                                     std::ssize(files)));
-    } else if (source->kind == Source::Kind::Binidx) {
-      files.push_back(open_binidx(source->name));
-    } else {
-      files.push_back(open_llmc_shard(MappedFile(source->name)));
-    }
-    source = next;
-  }
-  return files;
+// Judged by the first, the middle and the last document, since reading all would read the file.
+bool ends_documents_with(const TokenFile& file, int32_t end_of_document) {
+  if (!file.index || file.index->documents == 0) return false;
+  if (file.record) return true;  // though --validation may have cut the last one short
+  const int64_t last = file.index->documents - 1;
+  return std::ranges::all_of(std::array{int64_t{0}, last / 2, last}, [&](int64_t number) {
+    const TokenRange document = file.document(number);
+    return document.count > 0 && file.id_at(document.end() - 1) == end_of_document;
+  });
 }
 
-// The file that holds an item, given each file's first item.
-size_t file_of(const std::vector<int64_t>& starts, int64_t item) {
-  return std::upper_bound(starts.begin(), starts.end(), item) - starts.begin() - 1;
-}
-
-const TokenFile* first_without_index(const std::vector<TokenFile>& files) {
-  const auto found =
-      std::find_if(files.begin(), files.end(), [](const TokenFile& file) { return !file.index; });
-  return found == files.end() ? nullptr : &*found;
-}
-
-}  // namespace
-
-Corpus::Corpus(const std::vector<std::string>& sources, const CorpusOptions& options)
-    : key_(options.key),
-      vocab_size_(options.vocab_size),
-      files_(open_files(find_sources(sources, options.key), options)) {
-  for (const TokenFile& file : files_) {
-    file.file.expect_scattered_reads();
-    if (file.mask) file.mask->file.expect_scattered_reads();
-    has_mask_ = has_mask_ || file.mask;
-    token_starts_.push_back(token_starts_.back() + file.tokens);
-    document_starts_.push_back(document_starts_.back() + (file.index ? file.index->documents : 0));
-  }
-}
-
-std::string Corpus::describe() const {
-  const bool indexed = first_without_index(files_) == nullptr;
-  const int64_t count = indexed ? documents() : std::ssize(files_);
-  return concat(with_commas(tokens()), " tokens in ", with_commas(count),
-                indexed ? " document" : " file", count == 1 ? "" : "s",
-                has_mask_ ? ", with a loss mask" : "");
-}
-
-Fingerprint Corpus::fingerprint() const {
-  // Checkpoints store the result: changing these numbers would stop their runs from resuming.
-  const int64_t blocks_per_file = std::max<int64_t>(4, 256 / std::ssize(files_));
-  Hasher hasher;
-  for (const TokenFile& file : files_) file.add_fingerprint(hasher, blocks_per_file);
-  return {tokens(), hasher.digest()};
-}
-
-void Corpus::read(TokenRange range, int32_t* ids) const {
-  require(range.start >= 0 && range.count <= tokens() - range.start, "a read past the data's end");
-  for (size_t file = file_of(token_starts_, range.start); range.count > 0; ++file) {
-    const int64_t count = std::min(range.count, token_starts_[file + 1] - range.start);
-    files_[file].read({range.start - token_starts_[file], count}, vocab_size_, ids);
-    ids += count;
+// Calls visit(shard's number, range inside that shard) for each part of a range of tokens or of
+// documents, given the first of each shard.
+void visit_shards(const std::vector<int64_t>& starts, TokenRange range,
+                  const std::function<void(size_t, TokenRange)>& visit) {
+  require(range.start >= 0 && range.end() <= starts.back(), "a read past the data's end");
+  size_t shard = std::ranges::upper_bound(starts, range.start) - starts.begin() - 1;
+  for (; range.count > 0; ++shard) {
+    const int64_t count = std::min(range.count, starts[shard + 1] - range.start);
+    if (count > 0) visit(shard, {range.start - starts[shard], count});
     range = {range.start + count, range.count - count};
   }
 }
 
+}  // namespace
+
+Corpus::Corpus(const std::vector<std::string>& entries, const CorpusOptions& options)
+    : key_(options.key), vocab_size_(options.vocab_size) {
+  const std::vector<Source> sources = find_sources(entries, options);
+  DataTokenizer tokenizer(options, sources);
+  end_of_document_ = tokenizer.end_of_document();
+  for (auto source = sources.begin(); source != sources.end();) {
+    // Neighbouring texts share one token file, in which each is a document.
+    const auto next = source->is_text()
+                          ? std::find_if_not(source, sources.end(), std::mem_fn(&Source::is_text))
+                          : source + 1;
+    const std::span<const Source> group(source, next);
+    if (source->is_token_file()) {
+      shards_.emplace_back(*source);
+    } else {
+      shards_.emplace_back(tokenize(group, tokenizer, options, std::ssize(shards_)));
+    }
+    const auto file = shards_.back().open();
+    if (file->record) tokenizer.check(*file->record, source->name);
+    add(*file, group);
+    source = next;
+  }
+}
+
+void Corpus::add(const TokenFile& file, std::span<const Source> sources) {
+  const int64_t first_token = token_starts_.back();
+  const int64_t first_document = document_starts_.back();
+  const int64_t documents = file.index ? file.index->documents : 0;
+  if (sources.front().is_text()) {
+    for (int64_t number = 0; number < documents; ++number) {
+      const TokenRange tokens = file.document(number);
+      sources_.push_back({concat(key_, " (", sources[number].name, ")"),
+                          {first_token + tokens.start, tokens.count},
+                          first_document + number,
+                          1,
+                          true});
+    }
+  } else {
+    sources_.push_back({concat(key_, " (", sources.front().name, ")"),
+                        {first_token, file.tokens},
+                        first_document,
+                        documents});
+  }
+  token_starts_.push_back(first_token + file.tokens);
+  document_starts_.push_back(first_document + documents);
+  ends_documents_.push_back(ends_documents_with(file, end_of_document_));
+  has_mask_ = has_mask_ || file.mask;
+  knows_its_tokenizer_ = knows_its_tokenizer_ && (file.record || sources.front().is_text());
+  if (!file.index && has_document_index()) shard_without_index_ = file.name;
+  file.release_pages();
+}
+
+Extent Corpus::whole() const { return {key_, {0, tokens()}, 0, document_starts_.back()}; }
+
+std::string Corpus::describe() const {
+  const int64_t count = has_document_index() ? documents() : std::ssize(shards_);
+  return concat(with_commas(tokens()), " tokens in ", with_commas(count),
+                has_document_index() ? " document" : " file", count == 1 ? "" : "s",
+                has_mask_ ? ", with a loss mask" : "");
+}
+
+void Corpus::read(TokenRange range, int32_t* ids) const {
+  visit_shards(token_starts_, range, [&](size_t shard, TokenRange part) {
+    shards_[shard].open()->read(part, vocab_size_, ids);
+    ids += part.count;
+  });
+}
+
 void Corpus::mask_targets(TokenRange range, int32_t* targets) const {
   if (!has_mask_) return;
-  size_t file = file_of(token_starts_, range.start);
-  for (int64_t token = range.start; token < range.start + range.count; ++token, ++targets) {
-    while (token >= token_starts_[file + 1]) ++file;
-    const std::optional<LossMask>& mask = files_[file].mask;
-    if (mask && !mask->counts(token - token_starts_[file])) *targets = kNoTarget;
-  }
+  visit_shards(token_starts_, range, [&](size_t shard, TokenRange part) {
+    const auto file = shards_[shard].open();
+    for (int64_t token = part.start; token < part.end(); ++token, ++targets) {
+      if (file->mask && !file->mask->counts(token)) *targets = kNoTarget;
+    }
+  });
 }
 
 int64_t Corpus::documents() const {
-  if (const TokenFile* shard = first_without_index(files_)) {
-    throw InputError(shard->name, " is an llm.c shard, which has no document index",
-                     "; set data.order to cubic or sequential, or use binidx files");
-  }
-  return document_starts_.back();
+  if (has_document_index()) return document_starts_.back();
+  throw InputError(shard_without_index_, " is an llm.c shard, which has no document index",
+                   "; set data.order to cubic or sequential, or use binidx files");
 }
 
-TokenRange Corpus::document(int64_t index) const {
-  require(index >= 0 && index < document_starts_.back(), "no such document");
-  const size_t file = file_of(document_starts_, index);
-  const TokenRange range = files_[file].document(index - document_starts_[file]);
-  return {token_starts_[file] + range.start, range.count};
-}
-
-std::vector<int64_t> Corpus::document_starts(TokenRange range) const {
-  const int64_t count = documents();
-  int64_t first = 0;
-  for (int64_t end = count; first < end;) {
-    const int64_t middle = (first + end) / 2;
-    if (document(middle).start < range.start) {
-      first = middle + 1;
-    } else {
-      end = middle;
+void Corpus::visit_documents(int64_t first, int64_t count,
+                             const std::function<void(const Document&)>& visit) const {
+  visit_shards(document_starts_, {first, count}, [&](size_t shard, TokenRange numbers) {
+    const auto file = shards_[shard].open();
+    const int64_t only_read = ends_documents_[shard] ? 0 : 1;
+    Document document{.mask = file->mask ? &*file->mask : nullptr};
+    if (ends_documents_[shard]) document.whole.first_input = end_of_document_;
+    for (int64_t number = numbers.start; number < numbers.end(); ++number) {
+      const TokenRange tokens = file->document(number);
+      document.number = document_starts_[shard] + number;
+      document.whole.targets = {token_starts_[shard] + tokens.start + only_read,
+                                tokens.count - only_read};
+      document.first_target_in_mask = tokens.start + only_read;
+      if (tokens.count >= 2) visit(document);
     }
-  }
-  std::vector<int64_t> starts;
-  for (int64_t index = first; index < count; ++index) {
-    const int64_t start = document(index).start - range.start;
-    if (start >= range.count) break;
-    starts.push_back(start);
-  }
-  return starts;
+  });
+}
+
+Passage Corpus::document(int64_t number) const {
+  Passage passage;
+  visit_documents(number, 1, [&](const Document& document) { passage = document.whole; });
+  return passage;
+}
+
+void Corpus::release_documents(int64_t first, int64_t count) const {
+  visit_shards(document_starts_, {first, count},
+               [&](size_t shard, TokenRange) { shards_[shard].release_pages(); });
 }
 
 }  // namespace rwkvtrain

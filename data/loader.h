@@ -13,7 +13,7 @@ void append_sample(const Corpus& corpus, const Sampler& sampler, int64_t number,
 
 // Samples first_sample onwards, one a row.
 Batch read_batch(const Corpus& corpus, const Sampler& sampler, int64_t first_sample,
-                 int64_t sequences, int64_t padded_to = 0);
+                 int64_t sequences);
 
 // Reads the next batch on another thread while the caller trains on this one. The data must
 // outlive it.
@@ -33,26 +33,6 @@ class BatchLoader {
   int64_t next_sample_;
   int64_t sequences_;
   std::future<Batch> ahead_;
-};
-
-// The first consecutive windows of a corpus, which must outlive this.
-class ValidationWindows {
- public:
-  // Takes `wanted` windows, or as many as there are. Throws InputError if there is none, or if no
-  // target in them counts. They are packed for that order, and for the order of documents, which
-  // pads too, data that is shorter than a window will do.
-  ValidationWindows(const Corpus& corpus, int64_t context, int64_t wanted,
-                    Order training = Order::Sequential);
-
-  int64_t count() const { return count_; }
-  // Windows `first` onwards: `sequences` of them, or fewer at the end.
-  Batch batch(int64_t first, int64_t sequences) const;
-
- private:
-  const Corpus& corpus_;
-  int64_t context_;
-  std::unique_ptr<Sampler> sampler_;
-  int64_t count_;
 };
 
 }  // namespace rwkvtrain

@@ -63,7 +63,9 @@ Mixture::Mixture(const std::vector<std::string>& entries, const std::vector<doub
 void Mixture::add(const std::vector<std::string>& entries, std::string name, double share,
                   const CorpusOptions& options, const Sampling& sampling) {
   parts_.push_back({std::move(name), share, Corpus(entries, options), nullptr});
-  parts_.back().sampler = make_sampler(parts_.back().corpus, sampling);
+  Sampling own = sampling;
+  own.windows_read = interleaving_.dealt(parts_.size() - 1, sampling.windows_read);
+  parts_.back().sampler = make_sampler(parts_.back().corpus, own);
 }
 
 std::string Mixture::describe(size_t part) const {
@@ -73,21 +75,24 @@ std::string Mixture::describe(size_t part) const {
 }
 
 double Mixture::epochs(size_t part, int64_t samples) const {
-  return static_cast<double>(interleaving_.dealt(part, samples)) /
-         static_cast<double>(parts_[part].sampler->samples_per_epoch());
+  return parts_[part].sampler->epochs(interleaving_.dealt(part, samples));
 }
 
 Fingerprint Mixture::fingerprint() const {
-  if (parts_.size() == 1) return parts_.front().corpus.fingerprint();
+  if (parts_.size() == 1) return fingerprint_of(parts_.front().corpus);
+  int64_t bytes = 0;
+  for (const Part& part : parts_) bytes += token_file_bytes(part.corpus);
   Hasher hasher;
+  Hasher contents;
   int64_t tokens = 0;
   for (const Part& part : parts_) {
-    const Fingerprint own = part.corpus.fingerprint();
+    const Fingerprint own = fingerprint_of(part.corpus, bytes);
     tokens += own.tokens;
     hasher.add_number(own.hash);
     hasher.add_number(to_fixed_point(part.share));
+    contents.add_number(own.contents.value_or(0));
   }
-  return {tokens, hasher.digest()};
+  return {tokens, hasher.digest(), contents.digest()};
 }
 
 Batch Mixture::read(int64_t first_sample, int64_t sequences) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/batch.h"
+#include "data/fingerprint.h"
 #include "data/sampler.h"
 
 namespace rwkvtrain {

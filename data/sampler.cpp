@@ -3,35 +3,54 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/packed_sampler.h"
 #include "data/shuffle.h"
 #include "model/core/tensor.h"
 
 namespace rwkvtrain {
 namespace {
 
+Row window_at(int64_t window, int64_t context) { return {{{window * context + 1, context}}}; }
+
 class SequentialSampler final : public Sampler {
  public:
-  SequentialSampler(const Corpus& corpus, int64_t context, std::string remark = "")
-      : Sampler(context), windows_((corpus.tokens() - 1) / context), remark_(std::move(remark)) {
-    if (windows_ > 0) return;
-    throw InputError(corpus.key(), " has too little data: ", with_commas(corpus.tokens()),
-                     " tokens, where a context of ", context, " needs ", context + 1,
-                     "; add data or shorten the context");
-  }
+  SequentialSampler(const Passage& all, int64_t context, std::string remark = "")
+      : Sampler(context),
+        all_(all),
+        windows_(all.targets.count / context),
+        remark_(std::move(remark)) {}
 
-  TokenRange sample(int64_t number) const override {
-    return {number % windows_ * context(), context() + 1};
+  Row sample(int64_t number) const override {
+    return {all_.part(number % windows_ * context(), context())};
   }
   int64_t samples_per_epoch() const override { return windows_; }
   std::string describe() const override {
     return concat("sequential order over ", with_commas(windows_),
                   windows_ == 1 ? " window" : " windows", remark_);
   }
+  std::string left_out() const override {
+    const int64_t rest = all_.targets.count % context();
+    return rest == 0
+               ? ""
+               : concat("the last ", with_commas(rest), " tokens fill no window, and are left out");
+  }
 
  private:
+  Passage all_;
   int64_t windows_;
   std::string remark_;
 };
+
+std::unique_ptr<Sampler> make_sequential_sampler(const Corpus& corpus, int64_t context,
+                                                 std::string remark = "") {
+  if (corpus.tokens() > context) {
+    return std::make_unique<SequentialSampler>(Passage{{1, corpus.tokens() - 1}}, context,
+                                               std::move(remark));
+  }
+  throw InputError(corpus.key(), " has too little data: ", with_commas(corpus.tokens()),
+                   " tokens, where a context of ", context, " needs ", context + 1,
+                   "; add data or shorten the context");
+}
 
 // Row i of each batch reads on through the i-th of equal runs of windows.
 class ShareSampler final : public Sampler {
@@ -44,8 +63,8 @@ class ShareSampler final : public Sampler {
                      " to give each row a window; add data, or lower train.batch or data.context");
   }
 
-  TokenRange sample(int64_t number) const override {
-    return {(number % shares_ * windows_ + number / shares_ % windows_) * context(), context() + 1};
+  Row sample(int64_t number) const override {
+    return window_at(number % shares_ * windows_ + number / shares_ % windows_, context());
   }
   int64_t samples_per_epoch() const override { return shares_ * windows_; }
   bool starts_share(int64_t number) const override { return number / shares_ % windows_ == 0; }
@@ -59,37 +78,14 @@ class ShareSampler final : public Sampler {
   int64_t windows_;  // in each
 };
 
-void require_a_target(const Corpus& corpus) {
-  const int64_t documents = corpus.documents();
-  for (int64_t index = 0; index < documents; ++index) {
-    if (corpus.document(index).count >= 2) return;
+void require_a_target(const Corpus& corpus, const Extent& extent) {
+  corpus.documents();  // refuses files without a document index
+  for (int64_t index = 0; index < extent.documents; ++index) {
+    if (corpus.document(extent.first_document + index).targets.count > 0) return;
   }
-  throw InputError(corpus.key(), " has too little data: no document has two tokens",
+  throw InputError(extent.name, " has too little data: no document has two tokens",
                    "; add data, or set data.order to sequential");
 }
-
-// The last window may be short, so that no document is left out.
-class PackedSampler final : public Sampler {
- public:
-  PackedSampler(const Corpus& corpus, int64_t context)
-      : Sampler(context), tokens_(corpus.tokens()), windows_(ceil_div(tokens_ - 1, context)) {
-    require_a_target(corpus);
-  }
-
-  TokenRange sample(int64_t number) const override {
-    const int64_t start = number % windows_ * context();
-    return {start, std::min(context() + 1, tokens_ - start)};
-  }
-  int64_t samples_per_epoch() const override { return windows_; }
-  bool packs_documents() const override { return true; }
-  std::string describe() const override {
-    return concat("packed into ", with_commas(windows_), windows_ == 1 ? " row" : " rows");
-  }
-
- private:
-  int64_t tokens_;
-  int64_t windows_;
-};
 
 bool is_prime(int64_t number) {
   for (int64_t divisor = 2; divisor * divisor <= number; ++divisor) {
@@ -113,9 +109,9 @@ class CubicSampler final : public Sampler {
         prime_(prime),
         factor_(static_cast<int64_t>(static_cast<double>(prime) * ((std::sqrt(5.0) - 1) / 2))) {}
 
-  TokenRange sample(int64_t number) const override {
+  Row sample(int64_t number) const override {
     const int64_t j = number % prime_ + 1;
-    return {times(times(factor_, j), times(j, j)) * context(), context() + 1};
+    return window_at(times(times(factor_, j), times(j, j)), context());
   }
   int64_t samples_per_epoch() const override { return prime_; }
   std::optional<int64_t> prime() const override { return prime_; }
@@ -132,33 +128,37 @@ class CubicSampler final : public Sampler {
 
 class DocumentSampler final : public Sampler {
  public:
-  DocumentSampler(const Corpus& corpus, int64_t context, uint64_t seed)
-      : Sampler(context), corpus_(corpus), shuffles_(Random(seed).fork("documents")) {
-    require_a_target(corpus);
-    const int64_t documents = corpus.documents();
-    for (int64_t index = 0; index < documents; ++index) {
-      const int64_t tokens = corpus.document(index).count;
-      if (tokens > context + 1) ++cut_;
-      if (tokens >= 2) {
-        ++usable_;
-      } else {
-        usable_before_skipped_.push_back(usable_);
-      }
+  DocumentSampler(const Corpus& corpus, const Extent& extent, int64_t context, uint64_t seed)
+      : Sampler(context),
+        corpus_(corpus),
+        first_document_(extent.first_document),
+        shuffles_(Random(seed).fork("documents")) {
+    constexpr int64_t kDocumentsAtOnce = 1 << 19;
+    const std::function count = [&](const Document& document) {
+      usable_before_skipped_.resize(document.number - first_document_ - usable_, usable_);
+      ++usable_;
+      if (document.whole.targets.count > context) ++cut_;
+    };
+    for (int64_t done = 0; done < extent.documents; done += kDocumentsAtOnce) {
+      const int64_t documents = std::min(kDocumentsAtOnce, extent.documents - done);
+      corpus.visit_documents(first_document_ + done, documents, count);
+      corpus.release_documents(first_document_ + done, documents);
     }
+    usable_before_skipped_.resize(extent.documents - usable_, usable_);
   }
 
-  TokenRange sample(int64_t number) const override {
+  Row sample(int64_t number) const override {
     const int64_t rank = shuffled(number % usable_, usable_, shuffles_.fork(number / usable_));
     const auto& skipped = usable_before_skipped_;
     const int64_t gaps = std::upper_bound(skipped.begin(), skipped.end(), rank) - skipped.begin();
-    const TokenRange document = corpus_.document(rank + gaps);
-    return {document.start, std::min(document.count, context() + 1)};
+    const Passage document = corpus_.document(first_document_ + rank + gaps);
+    return {document.part(0, std::min(document.targets.count, context()))};
   }
   int64_t samples_per_epoch() const override { return usable_; }
   std::string describe() const override {
     const int64_t skipped = std::ssize(usable_before_skipped_);
     return concat("documents order: ", with_commas(cut_), " of ", with_commas(usable_),
-                  " documents cut at ", context() + 1, " tokens",
+                  " documents cut at the context of ", context(),
                   skipped > 0 ? concat(", ", with_commas(skipped), " more left out for having ",
                                        "fewer than 2 tokens")
                               : "");
@@ -166,6 +166,7 @@ class DocumentSampler final : public Sampler {
 
  private:
   const Corpus& corpus_;
+  int64_t first_document_;
   Random shuffles_;
   int64_t usable_ = 0;  // documents with something to predict
   int64_t cut_ = 0;
@@ -188,18 +189,30 @@ const char* name_of(Order order) {
   return "documents";
 }
 
+std::unique_ptr<Sampler> make_window_sampler(const Passage& all, int64_t context) {
+  return std::make_unique<SequentialSampler>(all, context);
+}
+
+std::unique_ptr<Sampler> make_sampler(const Corpus& corpus, const Extent& extent,
+                                      const Sampling& sampling) {
+  require_a_target(corpus, extent);
+  if (sampling.order == Order::Packed) return make_packed_sampler(corpus, extent, sampling);
+  require(sampling.order == Order::Documents, "this order reads only a whole corpus");
+  return std::make_unique<DocumentSampler>(corpus, extent, sampling.context, sampling.seed);
+}
+
 std::unique_ptr<Sampler> make_sampler(const Corpus& corpus, const Sampling& sampling) {
-  const auto [order, context, seed, shares] = sampling;
+  const int64_t context = sampling.context;
   require(context > 0, "the context is not positive");
-  require(shares == 0 || order == Order::Sequential, "only the sequential order has shares");
-  if (shares > 0) return std::make_unique<ShareSampler>(corpus, context, shares);
-  if (order == Order::Packed) return std::make_unique<PackedSampler>(corpus, context);
-  if (order == Order::Documents) return std::make_unique<DocumentSampler>(corpus, context, seed);
-  if (order == Order::Sequential) return std::make_unique<SequentialSampler>(corpus, context);
+  require(sampling.shares == 0 || sampling.order == Order::Sequential,
+          "only the sequential order has shares");
+  if (sampling.shares > 0) return std::make_unique<ShareSampler>(corpus, context, sampling.shares);
+  if (sampling.order == Order::Sequential) return make_sequential_sampler(corpus, context);
+  if (sampling.order != Order::Cubic) return make_sampler(corpus, corpus.whole(), sampling);
   if (const auto prime = cubic_prime(corpus.tokens() / context - 1)) {
     return std::make_unique<CubicSampler>(context, *prime);
   }
-  return std::make_unique<SequentialSampler>(corpus, context, ", too few for the cubic order");
+  return make_sequential_sampler(corpus, context, ", too few for the cubic order");
 }
 
 }  // namespace rwkvtrain

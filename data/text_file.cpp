@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "data/token_file.h"
 #include "data/utf8.h"
 #include "model/core/bytes.h"
 
@@ -10,7 +11,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr size_t kPieceBytes = size_t{1} << 20;
 constexpr size_t kSniffedBytes = 8192;
 constexpr auto kUtf16LittleBom = "\xff\xfe"sv;
 constexpr auto kUtf16BigBom = "\xfe\xff"sv;
@@ -63,6 +63,7 @@ void check_is_text(const MappedFile& file) {
 }
 
 std::string_view TextDecoder::decode(std::string_view piece) {
+  const bool is_end = piece.empty();
   if (encoding_ == Encoding::Unknown && is_utf16(piece)) {
     encoding_ = piece.starts_with(kUtf16BigBom) ? Encoding::Utf16Big : Encoding::Utf16Little;
     piece.remove_prefix(2);
@@ -71,7 +72,21 @@ std::string_view TextDecoder::decode(std::string_view piece) {
     encoding_ = Encoding::Bytes;
     if (piece.starts_with(kUtf8Bom)) piece.remove_prefix(kUtf8Bom.size());
   }
-  return encoding_ == Encoding::Bytes ? piece : decode_utf16(piece);
+  const std::string_view text = encoding_ == Encoding::Bytes ? piece : decode_utf16(piece);
+  return line_ends_ == LineEnds::Unix ? fold_line_ends(text, is_end) : text;
+}
+
+std::string_view TextDecoder::fold_line_ends(std::string_view text, bool is_end) {
+  if (!holds_return_ && text.find('\r') == std::string_view::npos) return text;
+  folded_.assign(holds_return_ && !text.starts_with('\n') ? "\r" : "");
+  for (size_t at = text.find("\r\n"); at != std::string_view::npos; at = text.find("\r\n")) {
+    folded_ += text.substr(0, at);
+    text.remove_prefix(at + 1);
+  }
+  folded_ += text;
+  holds_return_ = !is_end && folded_.ends_with('\r');
+  if (holds_return_) folded_.pop_back();
+  return folded_;
 }
 
 std::string_view TextDecoder::decode_utf16(std::string_view piece) {
@@ -108,12 +123,11 @@ void TextDecoder::refuse(int64_t at) const {
                    ", in line ", line_, "; save it again as UTF-8");
 }
 
-void read_text(const MappedFile& file, const std::function<void(std::string_view)>& take) {
-  TextDecoder decoder(file.path().string());
-  for (size_t at = 0; at < file.bytes().size(); at += kPieceBytes) {
-    take(decoder.decode(file.bytes().substr(at, kPieceBytes)));
-    file.release_pages();
-  }
+void read_text(const MappedFile& file, const std::function<void(std::string_view)>& take,
+               LineEnds line_ends) {
+  TextDecoder decoder(file.path().string(), line_ends);
+  read_in_pieces(file, file.bytes(), [&](std::string_view piece) { take(decoder.decode(piece)); });
+  take(decoder.decode({}));
   decoder.finish();
 }
 

@@ -7,6 +7,7 @@
 
 #include "data/binidx.h"
 #include "data/binidx_writer.h"
+#include "data/prepare/prepare.h"
 #include "data/text_file.h"
 #include "data/utf8.h"
 #include "model/core/hash.h"
@@ -15,148 +16,175 @@ namespace rwkvtrain {
 namespace {
 
 namespace fs = std::filesystem;
-using Texts = std::span<const Source>;
+using TakeText = std::function<void(std::string_view)>;
 
-std::string name_of(Texts texts) {
-  if (texts.size() == 1) return texts.front().name;
-  return concat(texts.front().name, " and the texts after it (", texts.size(), " in all)");
-}
+// Follows a text that comes in pieces, and refuses it at its first line that is not UTF-8.
+class Utf8Check {
+ public:
+  explicit Utf8Check(std::string name) : name_(std::move(name)) {}
 
-void read_source(const Source& text, const std::function<void(std::string_view)>& take) {
-  if (text.kind == Source::Kind::BuiltinText) return take(text.text);
-  read_text(MappedFile(text.name), take);
-}
-
-// The first that is not valid UTF-8, or 0.
-int64_t first_invalid_line(const Source& text) {
-  constexpr size_t kLongestCharacter = 4;
-  int64_t line = 1;
-  std::string rest;  // a character that a piece's end cut, or else the invalid bytes
-  read_source(text, [&](std::string_view piece) {
-    if (rest.size() >= kLongestCharacter) return;
-    rest += piece;
-    const size_t valid = valid_utf8_length(rest);
-    line += std::count(rest.data(), rest.data() + valid, '\n');
-    rest.erase(0, valid);
-  });
-  return rest.empty() ? 0 : line;
-}
-
-// Says once each why some text may not be read as it was meant.
-void log_doubts(Texts texts, const CorpusOptions& options) {
-  const auto json = std::ranges::find_if(texts, [](const Source& text) {
-    return text.name.ends_with(".jsonl") || text.name.ends_with(".json");
-  });
-  if (json != texts.end()) {
-    options.log(json->name + " is read as plain text, with its braces and field names; " +
-                "`rwkvtrain prepare` reads its records");
+  void add(std::string_view piece) {
+    constexpr size_t kLongestCharacter = 4;
+    rest_ += piece;
+    const size_t valid = valid_utf8_length(rest_);
+    line_ += std::count(rest_.data(), rest_.data() + valid, '\n');
+    rest_.erase(0, valid);
+    if (rest_.size() >= kLongestCharacter) finish();
   }
-  for (const Source& text : texts) {
-    if (const int64_t line = first_invalid_line(text); line > 0) {
-      return options.log(
-          concat(text.name, " line ", line, " is not valid UTF-8, and its bytes are ",
-                 "taken as they are; if it has another encoding, convert it with iconv"));
-    }
+
+  void finish() const {
+    if (rest_.empty()) return;
+    throw InputError(name_, " line ", line_, " is not valid UTF-8, at \"", printable(rest_, 12),
+                     "\"; convert the file with iconv");
   }
-}
 
-uint64_t hash_texts(Texts texts, const Tokenizer& tokenizer) {
-  Hasher all;
-  all.add_number(hash_vocabulary(tokenizer));
-  for (const Source& text : texts) {
-    Hasher one;
-    read_source(text, [&](std::string_view piece) { one.add(piece); });
-    all.add_number(one.digest());
-  }
-  return all.digest();
-}
+ private:
+  std::string name_;
+  int64_t line_ = 1;
+  std::string rest_;  // a character that the piece's end cut, or else the invalid bytes
+};
 
-TokenFile write_tokens(Texts texts, const Tokenizer& tokenizer, const std::string& prefix) {
-  BinidxWriter writer(prefix);
-  std::string pending;
-  std::vector<uint16_t> ids;
-  const auto encode = [&](size_t bytes) {
-    ids.clear();
-    tokenizer.encode(std::string_view(pending).substr(0, bytes), ids);
-    writer.add(ids);
-    pending.erase(0, bytes);
-  };
-  for (const Source& text : texts) {
-    read_source(text, [&](std::string_view piece) {
-      pending += piece;
-      encode(tokenizer.last_cut(pending));
-    });
-    encode(pending.size());
-    writer.add(std::array{tokenizer.end_of_document()});
-    writer.end_document();
-  }
-  writer.commit();
-  return open_binidx(prefix);
-}
-
-// The mapping keeps the tokens readable after their files are removed.
-TokenFile tokenize_without_trace(Texts texts, const Tokenizer& tokenizer) {
-  std::error_code error;
-  const fs::path parent = fs::temp_directory_path(error);
-  std::string folder = ((error ? "/tmp" : parent) / "rwkvtrain-XXXXXX").string();
-  if (mkdtemp(folder.data()) == nullptr) throw WriteError("create the folder", folder, errno);
-  const std::shared_ptr<void> remover(nullptr, [&](void*) { fs::remove_all(folder, error); });
-  return write_tokens(texts, tokenizer, folder + "/text");
-}
-
-// Also removes what a process that was killed while writing left behind.
+// They are of another text, or damaged, or were left by a process that was killed.
 void remove_earlier_tokens(const fs::path& folder, const std::string& stem) {
+  const size_t hash_end = stem.size() + to_hex(0).size();
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    if (entry.path().filename().string().starts_with(stem)) fs::remove(entry, ignored);
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with(stem) ||
+        name.find_first_not_of("0123456789abcdef", stem.size()) != hash_end)
+      continue;
+    const std::string ending = name.substr(hash_end);
+    if (ending == ".bin" || ending == ".idx" || ending == ".mask" ||
+        ending == kTokenRecordExtension || ending.ends_with(".partial")) {
+      fs::remove_all(entry, ignored);
+    }
   }
 }
 
-TokenFile tokenize_once(Texts texts, const Tokenizer& tokenizer, const CorpusOptions& options,
-                        int64_t part) {
-  const std::string stem = concat(options.key, "-text", part, "-");
-  const std::string prefix =
-      (options.text_folder / (stem + to_hex(hash_texts(texts, tokenizer)))).string();
-  try {
-    return open_binidx(prefix);
-  } catch (const InputError&) {
-    if (!options.may_change_text_folder) {
-      if (options.log) options.log(concat("tokenizing ", name_of(texts), " for this start only"));
-      return tokenize_without_trace(texts, tokenizer);
+class Tokenization {
+ public:
+  Tokenization(std::span<const Source> sources, const DataTokenizer& tokenizer,
+               const CorpusOptions& options)
+      : sources_(sources),
+        tokenizer_(tokenizer.for_text(sources.front().name)),
+        tokenizer_name_(tokenizer.name()),
+        options_(options) {}
+
+  std::string name() const {
+    if (sources_.size() == 1) return sources_.front().name;
+    return concat(sources_.front().name, " and the texts after it (", sources_.size(), " in all)");
+  }
+
+  // The mapping keeps the tokens readable after their files are removed.
+  TokenFile without_trace() const {
+    std::error_code error;
+    const fs::path parent = fs::temp_directory_path(error);
+    std::string folder = ((error ? "/tmp" : parent) / "rwkvtrain-XXXXXX").string();
+    if (mkdtemp(folder.data()) == nullptr) throw WriteError("create the folder", folder, errno);
+    const std::shared_ptr<void> remover(nullptr, [&](void*) { fs::remove_all(folder, error); });
+    return write(folder + "/text");
+  }
+
+  TokenFile in_text_folder(int64_t part) const {
+    const std::string stem = concat(options_.key, "-text", part, "-");
+    const std::string prefix = (options_.text_folder / (stem + to_hex(hash_sources()))).string();
+    try {
+      return open_binidx(prefix);
+    } catch (const InputError&) {
+      if (!options_.may_change_text_folder) {
+        options_.log(concat("tokenizing ", name(), " for this start only"));
+        return without_trace();
+      }
     }
-    remove_earlier_tokens(options.text_folder, stem);  // they are of another text, or damaged
+    remove_earlier_tokens(options_.text_folder, stem);
+    options_.log(concat("tokenizing ", name(), " into ", options_.text_folder.string()));
+    create_folders(options_.text_folder);
+    return write(prefix);
   }
-  if (options.log) {
-    options.log(concat("tokenizing ", name_of(texts), " into ", options.text_folder.string()));
+
+ private:
+  void read(const Source& source, const TakeText& take) const {
+    if (source.kind == Source::Kind::BuiltinText) return take(source.text);
+    const MappedFile file(source.name);
+    if (source.kind == Source::Kind::Records) return read_in_pieces(file, file.bytes(), take);
+    if (options_.data_version == 1) return read_text(file, take, LineEnds::Kept);
+    Utf8Check check(source.name);
+    read_text(file, [&](std::string_view piece) {
+      check.add(piece);
+      take(piece);
+    });
+    check.finish();
   }
-  create_folders(options.text_folder);
-  return write_tokens(texts, tokenizer, prefix);
-}
+
+  uint64_t hash_sources() const {
+    Hasher all;
+    all.add_number(hash_vocabulary(tokenizer_));
+    for (const Source& source : sources_) {
+      Hasher one;
+      if (source.kind == Source::Kind::Records) one.add("records");
+      read(source, [&](std::string_view piece) { one.add(piece); });
+      all.add_number(one.digest());
+    }
+    return all.digest();
+  }
+
+  TokenFile write(const std::string& prefix) const {
+    if (sources_.front().is_text()) {
+      write_texts(prefix);
+    } else {
+      write_records(prefix);
+    }
+    return open_binidx(prefix);
+  }
+
+  void write_records(const std::string& prefix) const {
+    try {
+      const Prepared prepared =
+          prepare({.inputs = {name()}, .output = prefix, .tokenizer = tokenizer_name_});
+      for (const std::string& line : describe_notes(prepared.notes))
+        options_.log(name() + ": " + line);
+    } catch (const InputError& error) {
+      throw InputError(options_.key,
+                       " is read as `rwkvtrain prepare` would read it: ", error.what());
+    }
+  }
+
+  void write_texts(const std::string& prefix) const {
+    BinidxWriter writer(prefix);
+    std::string pending;
+    std::vector<uint16_t> ids;
+    const auto encode = [&](size_t bytes) {
+      ids.clear();
+      tokenizer_.encode(std::string_view(pending).substr(0, bytes), ids);
+      writer.add(ids);
+      pending.erase(0, bytes);
+    };
+    for (const Source& text : sources_) {
+      read(text, [&](std::string_view piece) {
+        pending += piece;
+        encode(tokenizer_.last_cut(pending));
+      });
+      encode(pending.size());
+      writer.add(std::array{tokenizer_.end_of_document()});
+      writer.end_document();
+    }
+    writer.commit();
+  }
+
+  std::span<const Source> sources_;
+  const Tokenizer& tokenizer_;
+  std::string tokenizer_name_;
+  const CorpusOptions& options_;
+};
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> open_tokenizer_for(const std::string& name, int64_t vocab_size) {
-  std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(name);
-  if (vocab_size >= tokenizer->vocab_size()) return tokenizer;
-  throw InputError("the tokenizer ", name, " has ", tokenizer->vocab_size(),
-                   " ids, but model.vocab_size is ", vocab_size, "; raise it to at least ",
-                   tokenizer->vocab_size(), ", or choose the model's own tokenizer");
-}
-
-TokenFile tokenize_texts(Texts texts, const CorpusOptions& options, int64_t part) {
-  if (options.tokenizer.empty() && options.vocab_size != kByteVocabulary) {
-    const char* setting = options.key.starts_with("--") ? "--tokenizer " : "data.tokenizer=";
-    throw InputError(options.key, ": ", texts.front().name, " is text, and no tokenizer is known ",
-                     "for a vocabulary of ", options.vocab_size, "; give token files from ",
-                     "`rwkvtrain prepare`, or add ", setting, "VOCABULARY_FILE or ", setting,
-                     "bytes");
-  }
-  const auto tokenizer = open_tokenizer_for(options.tokenizer.empty() ? "bytes" : options.tokenizer,
-                                            options.vocab_size);
-  if (options.log) log_doubts(texts, options);
-  TokenFile file = options.text_folder.empty() ? tokenize_without_trace(texts, *tokenizer)
-                                               : tokenize_once(texts, *tokenizer, options, part);
-  file.name = name_of(texts);
+TokenFile tokenize(std::span<const Source> sources, const DataTokenizer& tokenizer,
+                   const CorpusOptions& options, int64_t part) {
+  const Tokenization tokenization(sources, tokenizer, options);
+  TokenFile file = options.text_folder.empty() ? tokenization.without_trace()
+                                               : tokenization.in_text_folder(part);
+  file.name = tokenization.name();
   return file;
 }
 

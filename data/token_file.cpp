@@ -1,7 +1,6 @@
 #include "data/token_file.h"
 
 #include "model/core/bytes.h"
-#include "model/core/hash.h"
 
 namespace rwkvtrain {
 namespace {
@@ -22,13 +21,26 @@ void read_as(const TokenFile& source, TokenRange range, int64_t vocab_size, int3
   }
 }
 
-void add_blocks(Hasher& hasher, std::string_view bytes, int64_t blocks) {
-  constexpr int64_t kBlockBytes = 4096;
-  if (std::ssize(bytes) <= blocks * kBlockBytes) return hasher.add(bytes);
-  const int64_t last = std::ssize(bytes) - kBlockBytes;
-  for (int64_t block = 0; block < blocks; ++block) {
-    hasher.add(bytes.substr(last * block / (blocks - 1), kBlockBytes));
+// Calls visit(T{}) for the C++ type of a token.
+template <class Visitor>
+auto visit_type(TokenType type, Visitor visit) {
+  switch (type) {
+    case TokenType::U8:
+      return visit(uint8_t{});
+    case TokenType::I8:
+      return visit(int8_t{});
+    case TokenType::I16:
+      return visit(int16_t{});
+    case TokenType::U16:
+      return visit(uint16_t{});
+    case TokenType::I32:
+      return visit(int32_t{});
+    case TokenType::U32:
+      return visit(uint32_t{});
+    case TokenType::I64:
+      break;
   }
+  return visit(int64_t{});
 }
 
 }  // namespace
@@ -43,39 +55,26 @@ void read_in_pieces(const MappedFile& file, std::string_view bytes,
 }
 
 int64_t size_of(TokenType type) {
-  switch (type) {
-    case TokenType::U8:
-    case TokenType::I8:
-      return 1;
-    case TokenType::I16:
-    case TokenType::U16:
-      return 2;
-    case TokenType::I32:
-    case TokenType::U32:
-      return 4;
-    case TokenType::I64:
-      break;
+  return visit_type(type, [](auto token) { return int64_t{sizeof(token)}; });
+}
+
+int64_t LossMask::length_through_last(bool counted, TokenRange range) const {
+  const char eight_others = counted ? '\0' : '\xff';
+  int64_t end = range.end();
+  while (end > range.start && counts(end - 1) != counted) {
+    end -= end % 8 == 0 && bits[end / 8 - 1] == eight_others ? 8 : 1;
   }
-  return 8;
+  return std::max<int64_t>(0, end - range.start);
 }
 
 void TokenFile::read(TokenRange range, int64_t vocab_size, int32_t* ids) const {
-  switch (type) {
-    case TokenType::U8:
-      return read_as<uint8_t>(*this, range, vocab_size, ids);
-    case TokenType::I8:
-      return read_as<int8_t>(*this, range, vocab_size, ids);
-    case TokenType::I16:
-      return read_as<int16_t>(*this, range, vocab_size, ids);
-    case TokenType::U16:
-      return read_as<uint16_t>(*this, range, vocab_size, ids);
-    case TokenType::I32:
-      return read_as<int32_t>(*this, range, vocab_size, ids);
-    case TokenType::U32:
-      return read_as<uint32_t>(*this, range, vocab_size, ids);
-    case TokenType::I64:
-      return read_as<int64_t>(*this, range, vocab_size, ids);
-  }
+  visit_type(type, [&](auto token) { read_as<decltype(token)>(*this, range, vocab_size, ids); });
+}
+
+int64_t TokenFile::id_at(int64_t position) const {
+  const char* array = file.bytes().data() + header_bytes;
+  return visit_type(type,
+                    [&](auto token) { return int64_t{load<decltype(token)>(array, position)}; });
 }
 
 TokenRange TokenFile::document(int64_t number) const {
@@ -85,20 +84,17 @@ TokenRange TokenFile::document(int64_t number) const {
                                  ? load<int64_t>(index->first_sequences, document)
                                  : document;
     if (sequence == index->sequences) return tokens;
-    return load<int64_t>(index->byte_offsets, sequence) / size_of(type);
+    const auto offset = load<int64_t>(index->byte_offsets, sequence);
+    return visit_type(type, [&](auto token) { return offset / int64_t{sizeof(token)}; });
   };
   const int64_t start = start_of(number);
   return {start, start_of(number + 1) - start};
 }
 
-void TokenFile::add_fingerprint(Hasher& hasher, int64_t blocks) const {
-  hasher.add_number(tokens);
-  if (index) {
-    hasher.add(index->file.bytes());
-    index->file.release_pages();
-  }
-  add_blocks(hasher, file.bytes().substr(header_bytes), blocks);
-  if (mask) add_blocks(hasher, mask->bits, blocks);
+void TokenFile::release_pages() const {
+  file.release_pages();
+  if (index) index->file.release_pages();
+  if (mask) mask->file.release_pages();
 }
 
 }  // namespace rwkvtrain

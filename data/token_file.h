@@ -5,16 +5,16 @@
 #include <optional>
 #include <string>
 
+#include "data/token_record.h"
 #include "model/core/files.h"
 
 namespace rwkvtrain {
-
-class Hasher;
 
 struct TokenRange {
   int64_t start = 0;
   int64_t count = 0;
 
+  int64_t end() const { return start + count; }
   bool operator==(const TokenRange&) const = default;
 };
 
@@ -43,6 +43,8 @@ struct LossMask {
   std::string_view bits;
 
   bool counts(int64_t token) const { return (bits[token / 8] >> (token % 8) & 1) != 0; }
+  // The length of the range up to and including its last token whose bit is `counted`, or 0.
+  int64_t length_through_last(bool counted, TokenRange range) const;
 };
 
 // The tokens of one binidx pair or llm.c shard, left on the disk until they are read.
@@ -54,12 +56,13 @@ struct TokenFile {
   int64_t tokens = 0;
   std::optional<DocumentIndex> index;
   std::optional<LossMask> mask;
+  std::optional<TokenRecord> record;
 
   // Throws InputError for an id outside the vocabulary.
   void read(TokenRange range, int64_t vocab_size, int32_t* ids) const;
+  int64_t id_at(int64_t position) const;  // unchecked
   TokenRange document(int64_t number) const;
-  // Adds the index, and `blocks` evenly spaced pages of the tokens and of any mask.
-  void add_fingerprint(Hasher& hasher, int64_t blocks) const;
+  void release_pages() const;
 };
 
 }  // namespace rwkvtrain

@@ -69,13 +69,13 @@ TEST_F(TokenFiles, ListsAndGlobsAreOneStream) {
 
   const Corpus indexed = open("part-?");
   EXPECT_EQ(indexed.describe(), "5 tokens in 3 documents");
-  EXPECT_EQ(indexed.document(0), (TokenRange{0, 2}));
-  EXPECT_EQ(indexed.document(2), (TokenRange{3, 2}));
+  EXPECT_EQ(indexed.document(0).targets, (TokenRange{1, 1}));
+  EXPECT_EQ(indexed.document(2).targets, (TokenRange{4, 1}));
 }
 
 TEST_F(TokenFiles, UnmarkedSequencesAreDocuments) {
   put_pair("t", binidx_index(8, 2, {1, 2}, {0}), raw<uint16_t>({3, 4, 5}));
-  EXPECT_EQ(open("t").document(1), (TokenRange{1, 2}));
+  EXPECT_EQ(open("t").document(1).targets, (TokenRange{2, 1}));
 }
 
 TEST_F(TokenFiles, ALongDocumentIsWrittenAsSeveralSequences) {
@@ -138,13 +138,13 @@ TEST_F(TokenFiles, TheFingerprintFollowsTheContentAlone) {
   put_pair("a", binidx_index(8, 2, {1'000'000}), raw(tokens));
   put_pair("copy", binidx_index(8, 2, {1'000'000}), raw(tokens));
   put_pair("split", binidx_index(8, 2, {1, 999'999}), raw(tokens));
-  tokens.back() = 8;
+  tokens[654'321] = 8;
   put_pair("changed", binidx_index(8, 2, {1'000'000}), raw(tokens));
-  const Fingerprint fingerprint = open("a").fingerprint();
+  const Fingerprint fingerprint = fingerprint_of(open("a"));
   EXPECT_EQ(fingerprint.tokens, 1'000'000);
-  EXPECT_EQ(open("copy").fingerprint(), fingerprint);
-  EXPECT_NE(open("split").fingerprint(), fingerprint);
-  EXPECT_NE(open("changed").fingerprint(), fingerprint);
+  EXPECT_EQ(fingerprint_of(open("copy")), fingerprint);
+  EXPECT_NE(fingerprint_of(open("split")), fingerprint);
+  EXPECT_NE(fingerprint_of(open("changed")), fingerprint);
 }
 
 TEST_F(TokenFiles, AHundredBillionTokensTakeLittleMemory) {
@@ -157,8 +157,8 @@ TEST_F(TokenFiles, AHundredBillionTokensTakeLittleMemory) {
 
   const int64_t before = resident_bytes();
   const Corpus corpus = open("huge");
-  EXPECT_EQ(corpus.fingerprint().tokens, kTokens);
-  EXPECT_EQ(corpus.document(99'999), (TokenRange{kTokens - 1'000'000, 1'000'000}));
+  EXPECT_EQ(fingerprint_of(corpus).tokens, kTokens);
+  EXPECT_EQ(corpus.document(99'999).targets, (TokenRange{kTokens - 999'999, 999'999}));
   Ids last(3);
   corpus.read({kTokens - 3, 3}, last.data());
   EXPECT_EQ(last, (Ids{0, 41, 42}));
@@ -167,6 +167,33 @@ TEST_F(TokenFiles, AHundredBillionTokensTakeLittleMemory) {
     EXPECT_EQ(read_batch(corpus, *sampler, 150'000'000, 16).targets, Ids(16 * 512));
   }
   EXPECT_LT(resident_bytes() - before, 32 << 20);
+}
+
+TEST_F(TokenFiles, MoreShardsThanCanBeMappedAtOnceAreOneStream) {
+  constexpr int32_t kShards = 33'000;
+  put_pair("one", binidx_index(8, 2, {2}), raw<uint16_t>({1, 2}));
+  put_pair("last", binidx_index(8, 2, {2}), raw<uint16_t>({3, 4}));
+  std::vector<std::string> entries(kShards, path("one"));
+  entries.back() = path("last");
+  const Corpus corpus(entries, options);
+  Ids ids(4);
+  corpus.read({2 * kShards - 4, 4}, ids.data());
+  EXPECT_EQ(ids, (Ids{1, 2, 3, 4}));
+  fs::last_write_time(path("last.bin"), fs::file_time_type::clock::now() - std::chrono::hours(1));
+  EXPECT_TRUE(refuses(
+      [&] {
+        corpus.read({2 * kShards - 4, 4}, ids.data());
+      },
+      {"last.bin", "has changed"}));
+}
+
+TEST_F(TokenFiles, BracesWorkUpToTheirLimit) {
+  put_pair("a1", binidx_index(8, 2, {1}), raw<uint16_t>({1}));
+  put_pair("c", binidx_index(8, 2, {1}), raw<uint16_t>({2}));
+  EXPECT_EQ(all_ids(open("{{a,b}{1,2},c}")), (Ids{1, 2}));
+  std::string pairs;
+  for (int pair = 0; pair < 14; ++pair) pairs += "{a,b}";
+  EXPECT_TRUE(refused(pairs, {"limit", "10,000 alternatives"}));
 }
 
 class Text : public TokenFiles {
@@ -188,22 +215,27 @@ class Text : public TokenFiles {
 };
 
 TEST_F(Text, EachFileIsADocumentOfBytesPlusOne) {
-  put_file(path("1.txt"), "a\r\n");
-  put_file(path("2.txt"), "\xe9\xff");
+  put_file(path("1.txt"), "a\n");
+  put_file(path("2.txt"), "\u00e9");
   const Corpus corpus = open("*.txt");
-  EXPECT_EQ(all_ids(corpus), (Ids{98, 14, 11, 0, 234, 256, 0}));
-  EXPECT_EQ(corpus.document(1), (TokenRange{4, 3}));
+  EXPECT_EQ(all_ids(corpus), (Ids{98, 11, 0, 196, 170, 0}));
+  EXPECT_EQ(corpus.document(1), (Passage{{3, 3}, 0}));
 }
 
-TEST_F(Text, ThatIsNotUtf8IsNamedInTheLog) {
-  options.text_folder.clear();
+TEST_F(Text, ThatIsNotUtf8IsRefusedAtItsLine) {
   std::string lines;
   while (lines.size() < 1'500'000) lines += "\u4e2d\u6587\n";  // pieces end inside characters
-  ids_of(lines);
-  EXPECT_EQ(last_logged, "");
-  ids_of(lines + "caf\xe9\n" + lines);
-  EXPECT_NE(last_logged.find("text line 214287 is not valid UTF-8"), std::string::npos)
-      << last_logged;
+  EXPECT_EQ(ids_of(lines).size(), lines.size() + 1);
+  EXPECT_TRUE(refuses([&] { ids_of(lines + "caf\xe9\n" + lines); },
+                      {"text line 214287 is not valid UTF-8"}));
+  EXPECT_TRUE(refuses([&] { ids_of("a\xe4\xb8"); }, {"line 1 is not valid UTF-8"}));
+}
+
+TEST_F(Text, CrlfGivesTheTokensOfLf) {
+  EXPECT_EQ(ids_of("a\r\n\r\nb\rc\r"), (Ids{98, 11, 11, 99, 14, 100, 14, 0}));
+  const std::string piece((1 << 20) - 1, 'a');  // so that the CR ends a piece
+  EXPECT_TRUE(ids_of(piece + "\r\nb") == ids_of(piece + "\nb"));
+  EXPECT_EQ(ids_of(piece + "\rb").size(), piece.size() + 3);
 }
 
 TEST_F(Text, ABomOrUtf16ChangesNothing) {

@@ -1,6 +1,7 @@
 #include "data/binidx.h"
 #include "data/binidx_writer.h"
 #include "data/loader.h"
+#include "data/validation_windows.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/paths.h"
 
@@ -31,7 +32,7 @@ TEST_F(Mask, LeavesOutTargetsButNotInputsAcrossFiles) {
   write("b", {5, 6});
   write("c", {-7, 8, -9});
   const Corpus corpus = open(folder / "*");
-  const Batch batch = ValidationWindows(corpus, 8, 1).batch(0, 1);
+  const Batch batch = read_batch(corpus, *make_sampler(corpus, {Order::Sequential, 8}), 0, 1);
   EXPECT_EQ(batch.inputs, (Ids{1, 2, 3, 4, 5, 6, 7, 8}));
   EXPECT_EQ(batch.targets, (Ids{2, kNoTarget, 4, 5, 6, kNoTarget, 8, kNoTarget}));
 }
@@ -55,11 +56,11 @@ TEST_F(Mask, KeepsRunsOfAnyLength) {
 }
 
 TEST_F(Mask, IsPartOfTheFingerprintOnlyWhenPresent) {
-  const Fingerprint plain = open(write("plain", {1, 2, 3})).fingerprint();
-  const Fingerprint masked = open(write("t", {1, -2, 3})).fingerprint();
+  const Fingerprint plain = fingerprint_of(open(write("plain", {1, 2, 3})));
+  const Fingerprint masked = fingerprint_of(open(write("t", {1, -2, 3})));
   EXPECT_NE(masked, plain);
-  EXPECT_NE(masked, open(write("other", {1, 2, -3})).fingerprint());
-  EXPECT_EQ(open(write("t", {1, 2, 3})).fingerprint(), plain);
+  EXPECT_NE(masked, fingerprint_of(open(write("other", {1, 2, -3}))));
+  EXPECT_EQ(fingerprint_of(open(write("t", {1, 2, 3}))), plain);
   EXPECT_FALSE(fs::exists(folder / "t.mask"));
 }
 
@@ -79,8 +80,8 @@ TEST_F(Mask, IsRefusedWhenDamagedOrAnothers) {
 
 TEST_F(Mask, ValidationNeedsATargetThatCounts) {
   const Corpus corpus = open(write("t", {1, -2, -3, -4, 5}));
-  EXPECT_TRUE(refuses([&] { ValidationWindows(corpus, 2, 1); }, {"no token to score"}));
-  EXPECT_EQ(ValidationWindows(corpus, 2, 2).count(), 2);
+  EXPECT_TRUE(refuses([&] { ValidationWindows(corpus, {2, 1}); }, {"no token to score"}));
+  EXPECT_EQ(ValidationWindows(corpus, {2, 2}).count(), 2);
 }
 
 }  // namespace

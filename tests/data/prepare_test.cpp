@@ -132,7 +132,7 @@ TEST_F(Prepare, ReadsAFolderInOrderWithoutWhatIsNotText) {
   options.inputs = {folder.path()};
   for (int pass = 0; pass < 2; ++pass) {  // the second finds the first's output there
     EXPECT_EQ(prepare(options).foreign_files.count, 1);
-    EXPECT_EQ(documents(), (Texts{"one$", "two\r\n$", "three$"}));
+    EXPECT_EQ(documents(), (Texts{"one$", "two\n$", "three$"}));
   }
 }
 

@@ -5,32 +5,16 @@
 #include <set>
 
 #include "data/loader.h"
-#include "tests/support/bad_input.h"
-#include "tests/support/file_formats.h"
-#include "tests/support/paths.h"
+#include "tests/data/token_files.h"
 
 namespace rwkvtrain::test {
 namespace {
 
-using Ids = std::vector<int32_t>;
-
-// Documents of these sizes, in which each token's id is its position.
-std::string counting_file(const std::string& prefix, const Ids& sizes, int32_t first_id = 0) {
-  Ids tokens(std::accumulate(sizes.begin(), sizes.end(), 0));
-  std::iota(tokens.begin(), tokens.end(), first_id);
-  put_file(prefix + ".idx", binidx_index(4, 4, sizes));
-  return put_file(prefix + ".bin", raw(tokens));
-}
-
-Corpus counting_corpus(const Ids& sizes) {
-  const TemporaryFolder folder;
-  return {{counting_file(folder / "t", sizes)}, {.vocab_size = 1 << 20}};
-}
-
 std::vector<int64_t> starts_of_epoch(const Sampler& sampler, int64_t epoch) {
   std::vector<int64_t> starts;
   for (int64_t i = 0; i < sampler.samples_per_epoch(); ++i) {
-    starts.push_back(sampler.sample(epoch * sampler.samples_per_epoch() + i).start);
+    starts.push_back(sampler.sample(epoch * sampler.samples_per_epoch() + i).at(0).targets.start -
+                     1);
   }
   return starts;
 }
@@ -40,7 +24,7 @@ TEST(CubicOrder, FollowsTheOfficialFormulaHoweverLongTheRun) {
   const auto sampler = make_sampler(corpus, {Order::Cubic, 10, 1});
   ASSERT_EQ(sampler->prime(), 101);
   for (int64_t j = 1; j < 300; ++j) {
-    const TokenRange expected{10 * (62 * j * j * j % 101), 11};
+    const Row expected{{{10 * (62 * j * j * j % 101) + 1, 10}}};
     EXPECT_EQ(sampler->sample(j - 1), expected);
     EXPECT_EQ(sampler->sample(j - 1 + 101 * 1'000'000'000'000'000), expected);
   }
@@ -112,27 +96,6 @@ TEST(DocumentsOrder, CutsLongOnesPadsShortOnesAndLeavesOutThoseWithNoTarget) {
         make_sampler(counting_corpus({1, 1}), {Order::Documents, 4, 1});
       },
       {"too little data"}));
-}
-
-TEST(PackedOrder, ResetsAtEachStartAndLetsNoTargetCrossOne) {
-  constexpr int32_t kNo = kNoTarget;
-  // Starts at 0, 3, 4, 8 and 13: inside a row, after one token, and on a row's edge.
-  const Corpus corpus = counting_corpus({3, 0, 1, 4, 5, 2});
-  const auto sampler = make_sampler(corpus, {Order::Packed, 4});
-  EXPECT_EQ(sampler->samples_per_epoch(), 4);
-  const Batch batch = read_batch(corpus, *sampler, 0, 5);
-  EXPECT_EQ(batch.inputs, (Ids{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 0, 0, 0, 1, 2, 3}));
-  EXPECT_EQ(batch.targets,
-            (Ids{1, 2, kNo, kNo, 5, 6, 7, kNo, 9, 10, 11, 12, kNo, 14, kNo, kNo, 1, 2, kNo, kNo}));
-  EXPECT_EQ(batch.resets,
-            (std::vector<uint8_t>{1, 0, 0, 1, 1, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 0, 0, 1}));
-  EXPECT_EQ(ValidationWindows(corpus, 4, 9, Order::Packed).batch(0, 9).targets,
-            read_batch(corpus, *sampler, 0, 4).targets);
-  EXPECT_TRUE(refuses(
-      [] {
-        make_sampler(counting_corpus({1, 1}), {Order::Packed, 4});
-      },
-      {"no document has two tokens"}));
 }
 
 TEST(Shares, GiveEachRowItsOwnStretchAndRestartItEachEpoch) {
@@ -208,17 +171,6 @@ TEST(BatchLoader, AnErrorSurfacesAtItsOwnBatch) {
     EXPECT_TRUE(refuses([&] { loader.next(); }, {"id 10"}));
     EXPECT_EQ(loader.next_sample(), 2);
   }
-}
-
-TEST(ValidationWindows, AreTheFirstOnesOrAllThereAre) {
-  const Corpus corpus = counting_corpus({11});
-  EXPECT_EQ(ValidationWindows(corpus, 2, 100).count(), 5);
-  const Batch padded = ValidationWindows(corpus, 100, 9, Order::Documents).batch(0, 9);
-  EXPECT_EQ(std::count(padded.targets.begin(), padded.targets.end(), kNoTarget),
-            100 - (corpus.tokens() - 1));
-  const ValidationWindows windows(corpus, 2, 3);
-  EXPECT_EQ(windows.batch(0, 2).inputs, (Ids{0, 1, 2, 3}));
-  EXPECT_EQ(windows.batch(2, 2).targets, (Ids{5, 6}));
 }
 
 }  // namespace

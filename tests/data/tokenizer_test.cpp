@@ -88,8 +88,8 @@ TEST(WorldVocabulary, EncodesEachTokenAsItselfAndRepeatsTheOfficialCorpus) {
   }
   const Corpus corpus({shared_dir() / "corpus/manuals-val"}, {.vocab_size = 65536});
   for (int64_t number = 0; number < corpus.documents(); ++number) {
-    std::vector<int32_t> ids(corpus.document(number).count);
-    corpus.read(corpus.document(number), ids.data());
+    std::vector<int32_t> ids(corpus.document(number).targets.count);
+    corpus.read(corpus.document(number).targets, ids.data());
     std::string text;
     for (const int32_t id : ids) text += tokenizer->token_bytes(id);
     EXPECT_EQ(encode(*tokenizer, text), Ids(ids.begin(), ids.end() - 1));
@@ -183,7 +183,7 @@ TEST_F(Bpe, EndsADocumentWithItsOwnId) {
   const Corpus corpus({put_file(folder / "text", "ab")},
                       {.vocab_size = 264, .tokenizer = put_file(folder / "tokenizer.json", json)});
   std::vector<int32_t> ids(corpus.tokens());
-  corpus.read(corpus.document(0), ids.data());
+  corpus.read(corpus.document(0).targets, ids.data());
   EXPECT_EQ(ids, (std::vector{257, 263}));
 }
 

@@ -1,7 +1,8 @@
 // The .mask beside a binidx of one chat.
 
-#include "data/loader.h"
+#include "data/fingerprint.h"
 #include "data/prepare/prepare.h"
+#include "data/validation_windows.h"
 #include "tests/fuzz/harness.h"
 
 namespace rwkvtrain::fuzz {
@@ -30,8 +31,8 @@ void run(std::string_view input) {
   const std::string& prefix = chat().prefix;
   as_file("chat.mask", input);
   const Corpus corpus({prefix}, {.vocab_size = 257});
-  corpus.fingerprint();
-  ValidationWindows(corpus, 5, 9, Order::Packed).batch(0, 9);
+  fingerprint_of(corpus);
+  ValidationWindows(corpus, {5, 9, Order::Packed}).batch(0, 9);
 }
 
 std::vector<std::string> seeds() { return {chat().mask}; }

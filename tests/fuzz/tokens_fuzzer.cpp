@@ -12,7 +12,7 @@ namespace {
 
 void use_tokens(const std::string& path) {
   const Corpus corpus({path}, {.vocab_size = 60'000});
-  corpus.fingerprint();
+  fingerprint_of(corpus);
   for (const Order order : {Order::Cubic, Order::Sequential, Order::Documents, Order::Packed}) {
     read_batch(corpus, *make_sampler(corpus, {order, 2, 1}), 0, 8);
   }

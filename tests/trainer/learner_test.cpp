@@ -73,23 +73,16 @@ TEST_P(Steps, OfPackedDocumentsEqualThoseOfTheDocumentsOneByOne) {
   const LanguageModel model(awkward_spec(2, 2, 64));
   constexpr int64_t kContext = 70;
   const TemporaryFolder folder;
-  // The third overruns its row, and is two documents to the model.
   const std::vector<int32_t> sizes{31, 2, 50, 57, 64, 5};
   const std::vector<int32_t> ids = random_batch(1, 209, model.spec().vocab_size).inputs;
   put_file(folder / "t.idx", binidx_index(4, 4, sizes));
   const Corpus corpus({put_file(folder / "t.bin", raw(ids))},
                       {.vocab_size = model.spec().vocab_size});
-  const Batch packed = read_batch(corpus, *make_sampler(corpus, {Order::Packed, kContext}), 0, 3);
-
-  Batch apart{0, kContext};
-  for (const auto& [start, count] : std::vector<TokenRange>{
-           {0, 31}, {31, 2}, {33, 38}, {70, 13}, {83, 57}, {140, 64}, {204, 5}}) {
-    ++apart.sequences;
-    for (int64_t i = 0; i < kContext; ++i) {
-      apart.inputs.push_back(i + 1 < count ? ids[start + i] : 0);
-      apart.targets.push_back(i + 1 < count ? ids[start + i + 1] : kNoTarget);
-    }
-  }
+  const auto packer = make_sampler(corpus, {Order::Packed, kContext});
+  const Batch packed = read_batch(corpus, *packer, 0, packer->samples_per_epoch());
+  const Batch apart =
+      read_batch(corpus, *make_sampler(corpus, {Order::Documents, kContext}), 0, std::ssize(sizes));
+  ASSERT_LT(packed.sequences, apart.sequences);
   const auto [loss, one_by_one] = gradients(model, apart, {1, kContext, false});
   const auto [packed_loss, together] =
       gradients(model, packed, {2, kContext, true, {.resets = true}});

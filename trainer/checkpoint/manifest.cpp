@@ -35,8 +35,11 @@ std::string with_checksum(std::string text) {
   return text.replace(position, kHashDigits, to_hex(hash_bytes(text)));
 }
 
+Json json_of(const std::optional<uint64_t>& hash) { return hash ? Json(to_hex(*hash)) : Json(); }
+
 Json json_of(const Fingerprint& data) {
-  return {{"tokens", data.tokens}, {"hash", to_hex(data.hash)}};
+  return {
+      {"tokens", data.tokens}, {"hash", to_hex(data.hash)}, {"contents", json_of(data.contents)}};
 }
 
 Json json_of(const RateAnchor& anchor) {
@@ -68,7 +71,10 @@ Json json_of(const Provenance& from) {
           {"run_id", to_hex(from.run_id)},
           {"train_data", json_of(from.train_data)},
           {"validation_data", from.validation_data ? json_of(*from.validation_data) : Json()},
-          {"loaded_model", from.loaded_model ? Json(to_hex(*from.loaded_model)) : Json()}};
+          {"loaded_model", json_of(from.loaded_model)},
+          {"vocabulary", json_of(from.vocabulary)},
+          {"data_version", from.data_version},
+          {"windows_read", from.windows_read}};
 }
 
 // Small enough that sums of counts cannot overflow.
@@ -88,8 +94,13 @@ uint64_t hash_at(const Json& object, const char* key) {
   return hash;
 }
 
+std::optional<uint64_t> optional_hash_at(const Json& object, const char* key) {
+  if (!object.contains(key) || object.at(key).is_null()) return {};
+  return hash_at(object, key);
+}
+
 Fingerprint read_fingerprint(const Json& data) {
-  return {count_at(data, "tokens"), hash_at(data, "hash")};
+  return {count_at(data, "tokens"), hash_at(data, "hash"), optional_hash_at(data, "contents")};
 }
 
 Progress read_progress(int64_t step, const Json& json) {
@@ -110,14 +121,18 @@ Progress read_progress(int64_t step, const Json& json) {
   return progress;
 }
 
-Provenance read_provenance(const Json& json) {
+Provenance read_provenance(const Json& json, const Progress& progress) {
   Provenance from{.program = json.at("program").get<std::string>(),
                   .device = json.at("device").get<std::string>(),
                   .train_data = read_fingerprint(json.at("train_data"))};
   if (const Json& data = json.at("validation_data"); !data.is_null()) {
     from.validation_data = read_fingerprint(data);
   }
-  if (!json.at("loaded_model").is_null()) from.loaded_model = hash_at(json, "loaded_model");
+  from.loaded_model = optional_hash_at(json, "loaded_model");
+  from.vocabulary = optional_hash_at(json, "vocabulary");
+  const bool has_data_version = json.contains("data_version");
+  from.data_version = has_data_version ? count_at(json, "data_version") : 1;
+  from.windows_read = has_data_version ? count_at(json, "windows_read") : progress.next_sample;
   if (json.contains("ranks")) from.ranks = count_at(json, "ranks");
   from.chat_style = json.value("chat_style", "");
   if (const Json owner = json.value("owner", Json()); !owner.is_null()) {
@@ -169,9 +184,10 @@ Manifest manifest_from(const Json& json) {
     throw InputError("it has format version ", format, ", and this rwkvtrain reads up to ",
                      kCheckpointFormat, ". Use a newer rwkvtrain");
   }
+  const Progress progress = read_progress(count_at(json, "step"), json.at("progress"));
   return {.kind = read_kind(json.at("kind").get<std::string>()),
-          .progress = read_progress(count_at(json, "step"), json.at("progress")),
-          .provenance = read_provenance(json.at("provenance")),
+          .progress = progress,
+          .provenance = read_provenance(json.at("provenance"), progress),
           .settings = json.at("config").get<std::map<std::string, std::string>>(),
           .files = read_files(json.at("files"))};
 }

@@ -7,7 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "data/corpus.h"
+#include "data/corpus_options.h"
+#include "data/fingerprint.h"
 #include "model/core/errors.h"
 #include "trainer/config/config.h"
 
@@ -65,6 +66,9 @@ struct Provenance {
   std::string chat_style;  // how the model must be prompted for a chat; empty if not recorded
   std::optional<ConfigIdentity> owner;  // the config that made the run
   uint64_t run_id = 0;  // tells the run's own checkpoints from copies of others'; 0 if not recorded
+  std::optional<uint64_t> vocabulary;  // the hash of the tokenizer, if one is known
+  int64_t data_version = kDataVersion;
+  int64_t windows_read = 0;  // see Sampling
 };
 
 // Why a checkpoint was written, which decides how long it is kept.

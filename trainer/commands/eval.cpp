@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "data/text_tokens.h"
+#include "data/data_tokenizer.h"
 #include "trainer/commands/flags.h"
 #include "trainer/json_object.h"
 #include "trainer/log.h"
@@ -26,6 +26,14 @@ int64_t count_bytes(const ValidationWindows& windows, const Tokenizer& tokenizer
     }
   }
   return bytes;
+}
+
+// An upper bound on the targets that a window of this corpus can have.
+int64_t most_targets(const Corpus& corpus, const WindowChoice& choice) {
+  const bool may_score_first_token =
+      choice.order == Order::Packed ||
+      (choice.starts_texts && corpus.sources().front().is_plain_text);
+  return std::max<int64_t>(1, corpus.tokens() - (may_score_first_token ? 0 : 1));
 }
 
 struct Scores {
@@ -72,28 +80,31 @@ int run_eval(const EvalOptions& options) {
 
   const ModelFile file = open_model(options.model);
   const LanguageModel model(file.spec());
-  const std::string tokenizer_name = tokenizer_of(file, config.data.tokenizer);
+  const std::string tokenizer_name =
+      tokenizer_for_data(&file, file.spec().vocab_size, config.data.tokenizer,
+                         find_sources(options.data, {.key = "--data"}), "--tokenizer ");
   const std::unique_ptr<Tokenizer> tokenizer =
       tokenizer_name.empty() ? nullptr : open_tokenizer_for(tokenizer_name, file.spec().vocab_size);
   const Corpus corpus(options.data, {.key = "--data",
                                      .vocab_size = file.spec().vocab_size,
                                      .tokenizer = tokenizer_name,
                                      .log = [](const std::string& message) { log_info(message); }});
-  int64_t context = config.data.context;
+  require_no_bytes(corpus, file.spec().vocab_size, tokenizer_name, "--tokenizer ");
+  WindowChoice choice{.context = config.data.context,
+                      .order = options.packed ? Order::Packed : Order::Sequential,
+                      .starts_texts = starts_texts(file.spec())};
   if (options.context.empty()) {
-    context = std::min(trained_context(file).value_or(context),
-                       std::max<int64_t>(1, corpus.tokens() - 1));
-    if (file.spec().positions > 0) context = std::min(context, file.spec().positions);
+    // A window is padded, so this only saves work.
+    choice.context =
+        std::min(trained_context(file).value_or(choice.context), most_targets(corpus, choice));
+    if (file.spec().positions > 0) choice.context = std::min(choice.context, file.spec().positions);
   }
+  if (!options.windows.empty()) choice.windows = config.validation.windows;
+  const int64_t context = choice.context;
   check_context(file.spec(), context, "--context");
-  const ValidationWindows windows(
-      corpus, context, options.windows.empty() ? corpus.tokens() : config.validation.windows,
-      options.packed ? Order::Packed : Order::Sequential);
-  if (const int64_t rest = corpus.tokens() - 1 - windows.count() * context;
-      options.windows.empty() && !options.packed && rest > 0) {
-    log_info("the last ", with_commas(rest),
-             " tokens fill no window, and are left out; --packed scores all");
-  }
+  const ValidationWindows windows(corpus, choice);
+  for (const std::string& line : windows.left_out())
+    log_info(line, options.packed ? "" : "; --packed scores all");
 
   const std::unique_ptr<Backend> backend = open_backend(config.run.device);
   const int64_t batch = std::clamp<int64_t>(kTokensInBatch / context, 1, windows.count());

@@ -1,7 +1,5 @@
 #include "trainer/commands/plan.h"
 
-#include <glob.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <iomanip>
@@ -24,20 +22,8 @@ struct DataFacts {
   std::optional<int64_t> samples_per_epoch;
 };
 
-bool is_absent(const std::string& source) {
-  if (source.starts_with("builtin:")) return false;
-  for (const char* extension : {"", ".bin", ".idx"}) {
-    const std::string pattern = source + extension;
-    glob_t matches{};
-    const bool matched = glob(pattern.c_str(), 0, nullptr, &matches) == 0;
-    globfree(&matches);
-    if (matched || is_present(pattern)) return false;
-  }
-  return true;
-}
-
 // Data that is not here yet is no error: people plan on one machine and train on another.
-DataFacts inspect_data(Config config, int64_t vocab_size) {
+DataFacts inspect_data(Config config, const ModelSpec& spec) {
   const std::string unknown = ", so the sampler's prime and the epochs are unknown";
   const std::vector<std::string>& train = config.data.train;
   if (train.empty()) return {{"data.train is not set" + unknown}};
@@ -46,10 +32,12 @@ DataFacts inspect_data(Config config, int64_t vocab_size) {
     return {{concat(printable(*absent, 200), " is not here", unknown)}};
   }
   std::erase_if(config.data.validation, is_absent);
-  if (const std::string& load = config.model.load; !load.empty()) {
-    config.data.tokenizer = tokenizer_of(ModelFile(find_model_file(load)), config.data.tokenizer);
-  }
-  const RunData data(config, {.vocab_size = vocab_size});
+  std::optional<ModelFile> model;
+  if (!config.model.load.empty()) model.emplace(find_model_file(config.model.load));
+  config.data.tokenizer =
+      tokenizer_for_data(model ? &*model : nullptr, spec.vocab_size, config.data.tokenizer,
+                         sources_of(config), "data.tokenizer=");
+  const RunData data(config, spec);
   const Mixture& mixture = data.train();
   if (mixture.parts().size() == 1) {
     const Sampler& sampler = *mixture.parts().front().sampler;
@@ -151,7 +139,7 @@ int run_plan(const PlanOptions& options) {
       room_for_rank(describe_device(config.run.device, options.card), ranks, ranks);
   const Facts facts{config, model, device,
                     plan_training(device, model, plan_request(config, ranks)),
-                    inspect_data(config, model.spec().vocab_size)};
+                    inspect_data(config, model.spec())};
   // A plan that does not fit is still shown: its parts tell what to change.
   print_result(options.json ? as_json(facts) : as_table(facts));
   require_training_fit(facts.plan, device);

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <future>
 
-#include "data/tokenizer/tokenizer.h"
+#include "data/data_tokenizer.h"
 #include "model/core/files.h"
 #include "model/core/hash.h"
 #include "model/core/parallel.h"
 #include "model/initialize.h"
 #include "trainer/checkpoint/layout.h"
+#include "trainer/generate/chat_style.h"
 #include "trainer/log.h"
 #include "trainer/model_source.h"
 #include "trainer/run/config_owner.h"
@@ -43,17 +44,23 @@ class Origin {
 
   const ModelSpec& spec() const { return spec_; }
   const std::optional<Resumption>& resumption() const { return resumption_; }
+  const ModelFile* model() const { return model_ ? &*model_ : nullptr; }
   const std::optional<ConfigIdentity>& owner() const { return owner_; }
 
-  std::optional<uint64_t> loaded_model() const {
-    if (resumption_) return resumption_->checkpoint().manifest.provenance.loaded_model;
-    return model_ ? std::optional(identify(*model_)) : std::nullopt;
+  // data.tokenizer, or else the tokenizer of the checkpoint, of the model or of the data.
+  std::string tokenizer(const Config& config) const {
+    if (resumption_) {
+      const std::string kept = resumed_tokenizer(config, resumption_->checkpoint().manifest);
+      return kept.empty() ? recorded_tokenizer(sources_of(config)) : kept;
+    }
+    return tokenizer_for_data(model(), spec_.vocab_size, config.data.tokenizer, sources_of(config),
+                              "data.tokenizer=");
   }
 
-  // data.tokenizer, or else the tokenizer that the checkpoint or the model was trained with.
-  std::string tokenizer(const Config& config) const {
-    if (resumption_) return resumed_tokenizer(config, resumption_->saved_config());
-    return model_ ? tokenizer_of(*model_, config.data.tokenizer) : config.data.tokenizer;
+  // The part of the provenance that a run keeps from its first start.
+  Provenance inherited() const {
+    if (resumption_) return resumption_->checkpoint().manifest.provenance;
+    return {.loaded_model = model_ ? std::optional(identify(*model_)) : std::nullopt};
   }
 
   void fill(Learner& learner, uint64_t seed) {
@@ -107,30 +114,26 @@ void resolve(Config& config, const ModelSpec& spec, const DeviceInfo& device,
   config.run.device.device = device.is_gpu ? "cuda" : "cpu";
   config.run.device.precision = device.precision();
   config.run.threads = thread_count();
-  if (spec.vocab_size == kByteVocabulary && config.data.tokenizer.empty()) {
-    config.data.tokenizer = "bytes";
-  }
   config.train.micro_batch = shape.micro_batch;
   config.train.recompute = shape.recompute_name();
 }
 
-Manifest starting_point(const Config& config, const Origin& origin, const RunData& data,
-                        const DeviceInfo& device, int ranks) {
+Manifest starting_point(const Config& config, const Origin& origin, Provenance from,
+                        const RunData& data, const DeviceInfo& device, int ranks) {
+  from.program = version();
+  from.device =
+      concat(device.name, ", ", device.precision(), ", ", describe_kernels(device, origin.spec()));
+  from.ranks = ranks;
+  from.owner = origin.owner();
+  from.validation_data = data.validation_fingerprint();
   Manifest start{.progress = {.next_sample = config.data.start_sample},
-                 .provenance = {.program = version(),
-                                .device = concat(device.name, ", ", device.precision(), ", ",
-                                                 describe_kernels(device, origin.spec())),
-                                .train_data = data.train().fingerprint(),
-                                .loaded_model = origin.loaded_model(),
-                                .ranks = ranks,
-                                .owner = origin.owner()},
+                 .provenance = std::move(from),
                  .settings = settings_of(config)};
-  if (data.validation()) start.provenance.validation_data = data.validation()->fingerprint();
-  if (const std::optional<Resumption>& resumption = origin.resumption()) {
-    start.progress = resumption->progress(config, start.provenance);
-    start.provenance.run_id = resumption->checkpoint().manifest.provenance.run_id;
+  if (origin.resumption()) {
+    start.progress = origin.resumption()->progress(config, start.provenance);
   } else {
     start.provenance.run_id = identify_run(start);
+    start.provenance.chat_style = chat_style_after_training(origin.model(), data.has_chats());
   }
   require_room_in_manifest(start);
   return start;
@@ -138,8 +141,7 @@ Manifest starting_point(const Config& config, const Origin& origin, const RunDat
 
 void require_same_start(RankGroup& group, const Manifest& start) {
   const auto describe = [](const std::optional<Fingerprint>& data) {
-    return data ? concat(with_commas(data->tokens), " tokens with hash ", to_hex(data->hash))
-                : "not set";
+    return data ? data->describe() : "not set";
   };
   const Provenance& from = start.provenance;
   group.require_same(
@@ -163,6 +165,7 @@ void log_setup(const Config& config, const LanguageModel& model, const RunData& 
   if (data.windows()) {
     log_info("validation: ", data.windows()->count(), " windows of ",
              data.validation()->describe());
+    for (const std::string& line : data.windows()->left_out()) log_info(line);
   }
   log_info("device: ", summarize(device, model.spec()));
   log_info("plan: ", describe_step(config.train.batch, plan), "; ", human_bytes(plan.total()),
@@ -178,16 +181,25 @@ void train(Config config, RankGroup& group) {
   if (resumption && !config.run.threads) config.run.threads = resumption->threads();
   apply_threads(config);
   config.data.tokenizer = origin.tokenizer(config);
-  check_vocabulary_file(config, origin.spec().vocab_size);
+  Provenance from = origin.inherited();
+  from.vocabulary = vocabulary_hash(config, origin.spec().vocab_size);
 
   const LanguageModel model(origin.spec());
   // Rank 0 goes first, so that text is tokenized once.
   if (!group.leads()) group.barrier();
-  const RunData data(config, {.vocab_size = model.spec().vocab_size,
-                              .text_folder = folder.text_tokens(),
-                              .may_change_text_folder = !resumption && group.leads()});
+  const RunData data(config, model.spec(),
+                     {.text_folder = folder.text_tokens(),
+                      .may_change_text_folder = !resumption && group.leads(),
+                      .data_version = from.data_version},
+                     from.windows_read);
   if (group.leads()) group.barrier();
-  if (resumption) resumption->check_data(data.train().fingerprint());
+  from.train_data = data.train().fingerprint();
+  if (resumption) resumption->check_data(from.train_data);
+  if (origin.model() != nullptr) {
+    for (const Corpus* corpus : data.corpora()) {
+      require_no_bytes(*corpus, model.spec().vocab_size, config.data.tokenizer, "data.tokenizer=");
+    }
+  }
   if (resumption && nothing_to_do(config, folder, *resumption)) return;
 
   const std::unique_ptr<Backend> backend = open_backend(config.run.device);
@@ -202,7 +214,7 @@ void train(Config config, RankGroup& group) {
   warn_of_odd_settings(config, model.spec());
   resolve(config, model.spec(), device, plan.shape);
   check_sample_prompt(config, model.spec());
-  const Manifest start = starting_point(config, origin, data, device, ranks);
+  const Manifest start = starting_point(config, origin, std::move(from), data, device, ranks);
   require_same_start(group, start);
   data.check_tokens(start.progress.next_sample, config.train.batch);
   log_setup(config, model, data, device, plan, start.progress);

@@ -85,6 +85,24 @@ std::vector<Setting> without_blanks(std::vector<Setting> settings,
   return settings;
 }
 
+// The built-in validation text says nothing about a model of other data, and would pick its best
+// checkpoint.
+void replace_builtin_validation(DataConfig& data) {
+  const auto is_builtin = [](const std::string& entry) { return entry.starts_with("builtin:"); };
+  if (data.train.empty() || std::ranges::any_of(data.train, is_builtin) ||
+      data.validation != std::vector<std::string>{"builtin:sample-validation"}) {
+    return;
+  }
+  data.validation.clear();
+  for (std::string prefix : data.train) {
+    if (prefix.ends_with(".bin") || prefix.ends_with(".idx")) prefix.erase(prefix.rfind('.'));
+    if (is_present(expand_home(prefix + "-val.idx"))) data.validation.push_back(prefix + "-val");
+  }
+  log_info("the built-in validation text does not go with this data.train, so ",
+           data.validation.empty() ? "there is no validation; data.validation names data for it"
+                                   : "validation uses " + data.validation.front());
+}
+
 void check_data_keys(const Config& config) {
   const DataConfig& data = config.data;
   if (!data.weights.empty() && !data.train.empty() && data.weights.size() != data.train.size()) {
@@ -153,6 +171,7 @@ Config load_config(const ConfigSource& source) {
   apply(without_blanks(std::move(from_file), overrides));
   apply(overrides);
   keep_decay_ratio(config.optimizer, paired);
+  if (!sets(overrides, "data.validation")) replace_builtin_validation(config.data);
   check_combinations(config);
   return config;
 }

@@ -123,7 +123,7 @@ struct Config {
   ConfigOrigin origin;
 };
 
-// Checks every value, and opens no file but the config. Throws InputError.
+// Checks every value, and reads no file but the config. Throws InputError.
 Config load_config(const ConfigSource& source);
 
 // The valid shape that the keys give, or that of model.load, with which they must then agree.

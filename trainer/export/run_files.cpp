@@ -35,7 +35,7 @@ void ignoring_bad_input(const std::function<void()>& action) {
 Paths files_of_data(const std::string& entry) {
   std::vector<std::string> names{entry};
   ignoring_bad_input([&] {
-    for (const Source& source : find_sources({entry}, "data")) names.push_back(source.name);
+    for (const Source& source : find_sources({entry}, {})) names.push_back(source.name);
   });
   Paths files;
   for (const std::string& name : names) {

@@ -37,7 +37,7 @@ TrainingLoop::TrainingLoop(const Config& config, const RunData& data, Learner& l
       metrics_(group_.leads() ? std::make_unique<Metrics>(config.run.dir, progress_.step)
                               : nullptr),
       progress_line_(total_steps_),
-      sample_(config, learner),
+      sample_(config, learner, manifest_.provenance.chat_style),
       saver_(config.run.dir, config.checkpoint.keep, snapshot, group_, [this] {
         if (metrics_) metrics_->sync();
       }) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "data/loader.h"
 #include "trainer/checkpoint/saver.h"
 #include "trainer/learner.h"
 #include "trainer/run/metrics.h"

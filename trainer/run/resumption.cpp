@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "model/core/bytes.h"
+#include "model/core/files.h"
 #include "model/core/hash.h"
 #include "model/core/parallel.h"
 #include "model/language_model.h"
@@ -15,8 +16,9 @@
 namespace rwkvtrain {
 namespace {
 
-std::string describe(const Fingerprint& data) {
-  return concat(with_commas(data.tokens), " tokens with hash ", to_hex(data.hash));
+bool has_same_validation_data(const Provenance& a, const Provenance& b) {
+  if (a.validation_data && b.validation_data) return a.validation_data->matches(*b.validation_data);
+  return !a.validation_data && !b.validation_data;
 }
 
 }  // namespace
@@ -48,7 +50,7 @@ void Resumption::refuse(const std::string& changes) const {
   throw InputError("cannot resume from ", folder, ": ", changes,
                    ". Undo that to resume, or choose another run.dir for a new run. To start it ",
                    "from these weights, add model.load=", folder,
-                   "; with the same data, context and order, data.start_sample=",
+                   "; with the same data, context, order and seed, data.start_sample=",
                    checkpoint_.manifest.progress.next_sample, " goes on where the data left off");
 }
 
@@ -84,9 +86,9 @@ ModelSpec Resumption::check_config(const Config& config) const {
 
 void Resumption::check_data(const Fingerprint& train_data) const {
   const Fingerprint& saved = checkpoint_.manifest.provenance.train_data;
-  if (train_data == saved) return;
-  refuse(concat("data.train is ", describe(train_data), ", but the checkpoint has ",
-                describe(saved), ", from ", printable(settings_of(saved_).at("data.train"), 400)));
+  if (train_data.matches(saved)) return;
+  refuse(concat("data.train is ", train_data.describe(), ", but the checkpoint has ",
+                saved.describe(), ", from ", printable(settings_of(saved_).at("data.train"), 400)));
 }
 
 void Resumption::require_same_training(const Config& config, const std::string& state) const {
@@ -117,7 +119,7 @@ void Resumption::log_changes(const Config& resolved, const Provenance& now) cons
     log_info(key->name, " changed from ", before, " to ", after);
   }
   const Provenance& then = checkpoint_.manifest.provenance;
-  if (then.validation_data != now.validation_data) log_info("the validation data changed");
+  if (!has_same_validation_data(then, now)) log_info("the validation data changed");
 
   std::string causes;
   const auto note = [&](const char* what, const auto& before, const auto& after) {
@@ -136,7 +138,7 @@ void Resumption::log_changes(const Config& resolved, const Provenance& now) cons
 Progress Resumption::progress(const Config& config, const Provenance& now) const {
   Progress progress = checkpoint_.manifest.progress;
   const bool is_comparable = config.validation.windows == saved_.validation.windows &&
-                             now.validation_data == checkpoint_.manifest.provenance.validation_data;
+                             has_same_validation_data(checkpoint_.manifest.provenance, now);
   if (progress.best && !(config.checkpoint.best && is_comparable)) {
     log_info("the search for the best validation loss ",
              config.checkpoint.best ? "starts again" : "ends", "; the checkpoint of step ",

@@ -1,9 +1,12 @@
 #include "trainer/run/run_tokenizer.h"
 
-#include "data/text_tokens.h"
-#include "data/tokenizer/bpe_files.h"
+#include <algorithm>
+#include <cctype>
+
+#include "data/data_tokenizer.h"
+#include "data/utf8.h"
 #include "model/core/files.h"
-#include "model/io/hugging_face_folder.h"
+#include "model/core/hash.h"
 #include "trainer/checkpoint/layout.h"
 #include "trainer/checkpoint/reader.h"
 #include "trainer/export/marks.h"
@@ -14,91 +17,170 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kWorldCopyName = "tokenizer.txt";
+// A model's vocabulary is its tokenizer's, rounded up by no more than this.
+constexpr int64_t kMaxUnusedIds = 1024;
 
 bool names_file(const std::string& tokenizer) { return !tokenizer.empty() && tokenizer != "bytes"; }
 
-std::string kept_tokenizer(const Config& saved, const fs::path& run) {
-  for (const char* copy : {kWorldCopyName, kBpeFileName}) {
-    if (names_file(saved.data.tokenizer) && is_present(run / copy)) return (run / copy).string();
-  }
-  return saved.data.tokenizer;
-}
-
-// Or the copy, which stands for all of the run's checkpoints, would be replaced.
-void require_same_vocabulary(const std::string& named, const std::string& kept) {
-  const uint64_t hash = hash_vocabulary(*open_tokenizer(named));
+bool has_vocabulary(const std::string& tokenizer, uint64_t hash) {
   try {
-    if (kept.empty() || hash == hash_vocabulary(*open_tokenizer(kept))) return;
+    return hash_vocabulary(*open_tokenizer(tokenizer)) == hash;
   } catch (const InputError&) {
-    return;  // a copy that is lost or damaged is made again
+    return false;
   }
-  throw InputError("cannot resume: data.tokenizer is ", named,
-                   ", whose vocabulary is not the run's (", kept,
-                   "). Leave the key out to resume, or start a new run.dir with model.load");
 }
 
-// The weights are of use without it.
-std::string usable_bpe(const fs::path& folder) {
+// The name of a run's copy where the plain name is taken.
+std::string hashed_copy_name(uint64_t hash, const std::string& extension) {
+  return concat("tokenizer-", to_hex(hash), extension);
+}
+
+std::string find_copy(const fs::path& run, const std::optional<uint64_t>& hash) {
+  for (const std::string extension : {".txt", ".json"}) {
+    for (const std::string& name :
+         {"tokenizer" + extension, hashed_copy_name(hash.value_or(0), extension)}) {
+      if (is_present(run / name) && (!hash || has_vocabulary(run / name, *hash))) return run / name;
+    }
+  }
+  return "";
+}
+
+// The run's copy, or else the original if that is still the same.
+std::string kept_tokenizer(const Manifest& checkpoint, const fs::path& run) {
+  std::string original = config_of(checkpoint).data.tokenizer;
+  if (!names_file(original)) return original;
+  const std::optional<uint64_t>& hash = checkpoint.provenance.vocabulary;
+  if (std::string copy = find_copy(run, hash); !copy.empty()) return copy;
+  const bool is_usable = hash ? has_vocabulary(original, *hash) : is_present(expand_home(original));
+  return is_usable ? original : "";
+}
+
+// A model's weights are of use without its tokenizer, so this refuses nothing.
+std::string trained_tokenizer(const fs::path& model_file) {
   try {
-    read_bpe(folder);
-    return folder.string();
+    if (has_mark(model_file, kByteTokenizerMark)) return "bytes";
+    if (holds_tokenizer(model_file)) {
+      open_tokenizer(model_file);
+      return model_file;
+    }
+    const fs::path checkpoint = model_file.parent_path();
+    if (!is_present(checkpoint / kManifestFile)) return "";
+    return kept_tokenizer(read_manifest(checkpoint), (checkpoint / "../..").lexically_normal());
   } catch (const InputError& error) {
-    log_warning("the model's own tokenizer cannot be used: ", error.what());
+    log_info("the model's own tokenizer cannot be used: ", error.what());
     return "";
+  }
+}
+
+bool are_bytes_of_text(const std::vector<int32_t>& ids) {
+  constexpr size_t kLongestCharacter = 4;  // the ids may end inside one
+  std::string text;
+  for (const int32_t id : ids) {
+    if (id >= kByteVocabulary) return false;
+    const int byte = id == kEndOfDocument ? '\n' : id - 1;
+    if (std::iscntrl(byte) != 0 && std::isspace(byte) == 0) return false;
+    text += static_cast<char>(byte);
+  }
+  return valid_utf8_length(text) + kLongestCharacter > text.size();
+}
+
+// A vocabulary may add tokens in the place of ids that the model's own leaves unused.
+void require_ids_kept(const std::string& named, const std::string& trained, const char* setting) {
+  const auto now = open_tokenizer(named);
+  const auto then = open_tokenizer(trained);
+  for (int64_t id = 0; id < then->vocab_size(); ++id) {
+    if (then->token_bytes(id).empty() || then->token_bytes(id) == now->token_bytes(id)) continue;
+    throw InputError(setting, named, " is not the model's tokenizer, which is ",
+                     describe_tokenizer(*then, trained), ": their id ", id,
+                     " differs. Leave it out");
   }
 }
 
 }  // namespace
 
-std::string resumed_tokenizer(const Config& config, const Config& saved) {
-  const std::string& named = config.data.tokenizer;
-  const bool is_gone = names_file(named) && !is_present(expand_home(named));
-  std::string kept = kept_tokenizer(saved, config.run.dir);
-  if (!named.empty() && !(is_gone && names_file(kept))) {
-    require_same_vocabulary(named, kept);
-    return named;
-  }
-  if (is_gone) log_info("data.tokenizer (", named, ") is not there, so the run uses ", kept);
-  return kept;
+std::string tokenizer_of(const ModelFile& model, const std::string& named) {
+  if (!named.empty()) return named;
+  std::string trained = trained_tokenizer(model.file().path);
+  return trained.empty() && model.spec().vocab_size == kByteVocabulary ? "bytes" : trained;
 }
 
-void check_vocabulary_file(const Config& config, int64_t vocab_size) {
-  if (names_file(config.data.tokenizer)) open_tokenizer_for(config.data.tokenizer, vocab_size);
+std::string tokenizer_for_data(const ModelFile* model, int64_t vocab_size, const std::string& named,
+                               const std::vector<Source>& sources, const char* setting) {
+  std::string trained = model != nullptr ? tokenizer_of(*model, "") : "";
+  if (!named.empty() && !trained.empty()) require_ids_kept(named, trained, setting);
+  if (!named.empty()) return named;
+  if (!trained.empty()) return trained;
+  std::string recorded = recorded_tokenizer(sources);
+  if (recorded.empty()) return vocab_size == kByteVocabulary ? "bytes" : "";
+
+  // New weights can learn any vocabulary, but bytes are what a forgotten --tokenizer gives.
+  const auto tokenizer = open_tokenizer_for(recorded, vocab_size);
+  if (vocab_size - tokenizer->vocab_size() > kMaxUnusedIds &&
+      (model != nullptr || recorded == "bytes")) {
+    const auto source = std::ranges::find_if(
+        sources, [](const Source& each) { return !recorded_tokenizer({each}).empty(); });
+    throw InputError(source->name, " was prepared with ", describe_tokenizer(*tokenizer, recorded),
+                     ", but the model has a vocabulary of ", with_commas(vocab_size),
+                     ". Prepare it again with --tokenizer and the model's vocabulary file; or, if "
+                     "that is the model's tokenizer, add ",
+                     setting, recorded);
+  }
+  return recorded;
+}
+
+void require_no_bytes(const Corpus& corpus, int64_t vocab_size, const std::string& tokenizer,
+                      const char* setting) {
+  constexpr int64_t kEnoughToTell = 256;
+  constexpr int64_t kSampledTokens = 4096;
+  if (corpus.knows_its_tokenizer() || tokenizer == "bytes" ||
+      vocab_size - kByteVocabulary <= kMaxUnusedIds) {
+    return;
+  }
+  std::vector<int32_t> ids(std::min(corpus.tokens(), kSampledTokens));
+  corpus.read({0, std::ssize(ids)}, ids.data());
+  if (std::ssize(ids) < kEnoughToTell || !are_bytes_of_text(ids)) return;
+  throw InputError(corpus.key(), " was prepared as bytes, to judge by its first ",
+                   with_commas(std::ssize(ids)), " ids, but the model has a vocabulary of ",
+                   with_commas(vocab_size),
+                   ". Prepare it again with --tokenizer and the model's vocabulary file; or, if "
+                   "the model does read bytes, add ",
+                   setting, "bytes");
+}
+
+std::string resumed_tokenizer(const Config& config, const Manifest& checkpoint) {
+  const std::string& named = config.data.tokenizer;
+  std::string kept = kept_tokenizer(checkpoint, config.run.dir);
+  if (named.empty()) return kept;
+  if (names_file(named) && names_file(kept) && !is_present(expand_home(named))) {
+    log_info("data.tokenizer (", named, ") is not there, so the run uses ", kept);
+    return kept;
+  }
+  const uint64_t hash = hash_vocabulary(*open_tokenizer(named));
+  const std::optional<uint64_t>& saved = checkpoint.provenance.vocabulary;
+  if (saved ? *saved == hash : kept.empty() || has_vocabulary(kept, hash)) return named;
+  throw InputError("cannot resume: data.tokenizer is ", named,
+                   ", whose vocabulary is not the run's (",
+                   kept.empty() ? config_of(checkpoint).data.tokenizer : kept,
+                   "). Leave the key out to resume, or start a new run.dir with model.load");
+}
+
+std::optional<uint64_t> vocabulary_hash(const Config& config, int64_t vocab_size) {
+  if (config.data.tokenizer.empty()) return {};
+  return hash_vocabulary(*open_tokenizer_for(config.data.tokenizer, vocab_size));
 }
 
 void remember_tokenizer(const Config& config) {
   if (!names_file(config.data.tokenizer)) return;
-  const fs::path original = expand_home(config.data.tokenizer);
+  const auto tokenizer = open_tokenizer(config.data.tokenizer);
+  const uint64_t hash = hash_vocabulary(*tokenizer);
   const fs::path run = config.run.dir;
-  if (is_bpe(original)) {
-    write_file_atomically(run / kBpeFileName, to_json(read_bpe(original)));
-  } else {
-    write_file_atomically(run / kWorldCopyName, MappedFile(original).bytes());
-  }
-  // An earlier start that left no checkpoint may have had the other kind.
+  if (!find_copy(run, hash).empty()) return;
+  const std::string extension = tokenizer->kind() == TokenizerKind::Bpe ? ".json" : ".txt";
   std::error_code ignored;
-  fs::remove(run / (is_bpe(original) ? kWorldCopyName : kBpeFileName), ignored);
-}
-
-std::string trained_tokenizer(const fs::path& model_file) {
-  if (const fs::path file = model_file / kHuggingFaceVocabulary; is_present(file)) return file;
-  if (has_mark(model_file, kByteTokenizerMark)) return "bytes";
-  if (is_bpe(model_file)) return usable_bpe(model_file);
-  const fs::path checkpoint = model_file.parent_path();
-  if (!is_present(checkpoint / kManifestFile)) return "";
-  try {
-    return kept_tokenizer(config_of(read_manifest(checkpoint)), checkpoint / "../..");
-  } catch (const InputError&) {
-    return "";  // the weights are of use without it
-  }
-}
-
-std::string tokenizer_of(const ModelFile& model, const std::string& named) {
-  if (!named.empty()) return named;
-  std::string trained = trained_tokenizer(model.file().path);
-  if (trained.empty() && model.spec().vocab_size == kByteVocabulary) return "bytes";
-  return names_file(trained) && !is_present(trained) ? "" : trained;
+  const bool is_taken = exists(fs::symlink_status(run / ("tokenizer" + extension), ignored));
+  write_file_atomically(
+      run / (is_taken ? hashed_copy_name(hash, extension) : "tokenizer" + extension),
+      tokenizer->definition());
 }
 
 }  // namespace rwkvtrain
