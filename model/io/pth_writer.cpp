@@ -61,13 +61,14 @@ std::string pickled(const OutputTensor& tensor, size_t storage_key) {
 
 }  // namespace
 
-void write_pth(const std::vector<OutputTensor>& tensors, const ByteSink& sink) {
+void write_pth(const std::vector<OutputTensor>& tensors, const ByteSink& sink,
+               const Metadata& metadata) {
   std::string items;
   for (size_t i = 0; i < tensors.size(); ++i) {
     items += text(tensors[i].name) + pickled(tensors[i], i);
   }
   ZipWriter zip(sink);
-  const auto add = [&](const char* name, const std::string& bytes) {
+  const auto add = [&](const std::string& name, const std::string& bytes) {
     zip.add(concat("archive/", name), [&](const ByteSink& entry) { entry(bytes); });
   };
   add("data.pkl", concat(kProtocol, kEmptyDict, kMark, items, kSetItems, kStop));
@@ -75,6 +76,7 @@ void write_pth(const std::vector<OutputTensor>& tensors, const ByteSink& sink) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     zip.add(concat("archive/data/", i), [&](const ByteSink& entry) { tensors[i].write(entry); });
   }
+  for (const auto& [key, value] : metadata) add("metadata/" + key, value);
   add("version", "3\n");
   zip.finish();
 }

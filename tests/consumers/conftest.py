@@ -9,14 +9,14 @@ os.environ.update(RWKV_V7_ON="1", RWKV_JIT_ON="0", TORCHDYNAMO_DISABLE="1", HF_H
 @pytest.fixture(scope="session")
 def world(tmp_path_factory: pytest.TempPathFactory) -> Trained:
     trained = Trained(tmp_path_factory.mktemp("world"), str(WORLD_VOCABULARY))
-    trained.train(vocab_size=65536, context=40, steps=60)
+    trained.train(vocab_size=65536, context=48, steps=80)
     return trained
 
 
 @pytest.fixture(scope="session")
 def byte_level(tmp_path_factory: pytest.TempPathFactory) -> Trained:
     trained = Trained(tmp_path_factory.mktemp("bytes"), "bytes")
-    trained.train(vocab_size=257, context=128, steps=120)
+    trained.train(vocab_size=257, context=136, steps=160)
     return trained
 
 

@@ -4,7 +4,6 @@ That library's kernels need a GPU, so each is replaced here by the library's own
 reference for it. The config, the loading and every line of its layers run as they are.
 """
 
-import json
 from pathlib import Path
 
 import fla.layers.rwkv7 as layer
@@ -17,8 +16,16 @@ from fla.ops.generalized_delta_rule.dplr.naive import dplr_recurrence
 from fla.ops.rwkv7.fused_addcmul import naive_addcmul_rwkv7
 from fla.ops.rwkv7.fused_k_update import k_update_ref
 from fla.ops.rwkv7.naive import naive_gate_output_correction
-from safetensors.numpy import load_file
-from trained import AWKWARD_TEXTS, PROMPT, REPLIES, Trained, relative_error, rwkvtrain
+from safetensors.numpy import load_file, save_file
+from trained import (
+    AWKWARD_CHATS,
+    AWKWARD_TEXTS,
+    PROMPT,
+    REPLIES,
+    Trained,
+    relative_error,
+    rwkvtrain,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
@@ -64,33 +71,55 @@ def test_tokens(model: Trained) -> None:
     tokenizer = AutoTokenizer.from_pretrained(model.export("folder"))
     for text in AWKWARD_TEXTS:
         ids = tokenizer(text).input_ids
-        assert ids == model.tokens(text)
-        assert tokenizer.decode(ids) == text
+        assert ids == [0, *model.tokens(text)]
+        assert tokenizer.decode(ids, skip_special_tokens=True) == text
 
 
-def test_the_chat_template_is_what_prepare_trains(world: Trained, tmp_path: Path) -> None:
-    messages = [
-        {"role": "system", "content": " Be brief. "},
-        {"role": "user", "content": "One\r\n\r\n two\n \n\nthree\n"},
-        {"role": "assistant", "content": "Four"},
-    ]
-    (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": messages}))
-    output = ["--output", tmp_path / "chat", "--tokenizer", world.tokenizer]
-    rwkvtrain("prepare", tmp_path / "chat.jsonl", *output)
-    tokenizer = AutoTokenizer.from_pretrained(world.export("folder"))
-    trained = tokenizer.decode(np.fromfile(tmp_path / "chat.bin", np.uint16)[:-1].tolist())
-    assert tokenizer.apply_chat_template(messages, tokenize=False) == trained
+@pytest.mark.parametrize("chat", AWKWARD_CHATS)
+def test_the_chat_template_gives_the_tokens_of_prepare(model: Trained, chat: dict) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(model.export("folder"))
+    trained = [0, *model.prepared(chat)]
+    messages, tools = chat["messages"], chat.get("tools")
+    assert tokenizer.apply_chat_template(messages, tools).input_ids == trained
+    prompt = tokenizer.apply_chat_template(messages[:-1], tools, add_generation_prompt=True)
+    assert prompt.input_ids == trained[: len(prompt.input_ids)]
+    assert tokenizer.decode(prompt.input_ids).endswith("\n\nAssistant:")
 
 
-def test_a_chat_stops_after_the_reply(world: Trained) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(world.export("folder"))
-    theirs = load(world.export("folder"))
-    for question, reply in REPLIES.items():
+@pytest.mark.parametrize(
+    ("name", "thinking", "opening"),
+    [("g1", False, " <think></think>\n"), ("g1", True, " <think"), ("world", True, "")],
+)
+def test_a_release_is_prompted_in_its_own_style(
+    byte_level: Trained, tmp_path: Path, name: str, thinking: bool, opening: str
+) -> None:
+    save_file(byte_level.weights(), tmp_path / f"rwkv7-{name}.safetensors")
+    rwkvtrain("export", tmp_path / f"rwkv7-{name}.safetensors", "--output", tmp_path / "folder")
+    prompt = AutoTokenizer.from_pretrained(tmp_path / "folder").apply_chat_template(
+        [{"role": "user", "content": "a"}],
+        add_generation_prompt=True,
+        tokenize=False,
+        thinking=thinking,
+    )
+    assert prompt == f"<|endoftext|>User: a\n\nAssistant:{opening}"
+
+
+def test_a_reply_comes_back_whole_and_then_stops(model: Trained) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(model.export("folder"))
+    theirs = load(model.export("folder"))
+
+    def answer(*texts: str) -> str:
+        roles = ["user", "assistant", "user"]
+        chat = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
         prompt = tokenizer.apply_chat_template(
-            [{"role": "user", "content": question}], add_generation_prompt=True, return_tensors="pt"
+            chat, add_generation_prompt=True, return_tensors="pt"
         )
         ids = theirs.generate(**prompt, max_new_tokens=60)[0, prompt.input_ids.shape[1] :]
-        assert tokenizer.decode(ids) == f" {reply}\n\n"
+        return tokenizer.decode(ids)
+
+    for question, reply in REPLIES.items():
+        assert answer(question) == f" {reply}\n\nUser:<|endoftext|>"
+        assert answer(question, reply, "Count.") == f" {REPLIES['Count.']}\n\n<|endoftext|>"
 
 
 @pytest.mark.parametrize("form", ["shards", "pickle"])

@@ -3,11 +3,19 @@
 import json
 import os
 import re
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
 import pytest
-from trained import AWKWARD_TEXTS, PROMPT, REPLIES, Trained, relative_error, run
+from trained import AWKWARD_CHATS, AWKWARD_TEXTS, PROMPT, REPLIES, Trained, relative_error, run
+
+Ask = Callable[[str, dict], dict]
 
 
 def llama(program: str, *words: object) -> str:
@@ -47,26 +55,70 @@ def test_tokens(model: Trained, tmp_path: Path) -> None:
     assert json.loads(ids) == model.tokens(text)
 
 
-@pytest.mark.parametrize("template", ["--jinja", "--no-jinja"])
 @pytest.mark.parametrize("question", REPLIES)
-def test_a_chat_stops_after_the_reply(world: Trained, question: str, template: str) -> None:
-    chat = ["-cnv", "--single-turn", template, "-p", question, "--no-display-prompt"]
+def test_a_reply_comes_back_whole_and_then_stops(world: Trained, question: str) -> None:
+    chat = ["-cnv", "--single-turn", "--jinja", "-p", question, "--no-display-prompt"]
     said = llama(
         "completion", "-m", world.export("model.gguf"), "-t", 1, "--temp", 0, "-n", 60, *chat
     )
     assert said.strip() == f"{REPLIES[question]}\n\n [end of text]"
 
 
-def cli_says(model: Trained, *options: str) -> str:
-    chat = ["--single-turn", "-p", "What colour is grass?", "--temp", 0, "-n", 60, *options]
-    return llama("cli", "-m", model.export("model.gguf"), "-t", 1, *chat)
+def cli_stops(model: Trained, *options: str) -> bool:
+    chat = ["--single-turn", "-p", "Count.", "--temp", 0, "-n", 60, *options]
+    said = llama("cli", "-m", model.export("model.gguf"), "-t", 1, *chat)
+    return bool(re.search(re.escape(REPLIES["Count."]) + r"\n{1,4}\[ Prompt:", said))
 
 
 def test_llama_cli_stops(world: Trained) -> None:
-    assert re.search(r"Grass is green\.\n{1,4}\[ Prompt:", cli_says(world))
+    assert cli_stops(world)
 
 
 def test_bytes_stop_only_when_told_where(byte_level: Trained) -> None:
-    stopped = r"Grass is green\.\n{1,4}\[ Prompt:"
-    assert re.search(stopped, cli_says(byte_level, "-r", "\\n\\n"))
-    assert not re.search(stopped, cli_says(byte_level))
+    assert cli_stops(byte_level, "-r", "\\n\\nUser:")
+    assert not cli_stops(byte_level)
+
+
+@pytest.fixture(scope="module")
+def server(world: Trained) -> Iterator[Ask]:
+    """Asks a llama-server, over a socket in the model's folder."""
+    address = str(world.folder / "llama.sock")
+    program = Path(os.environ["LLAMA_CPP_BIN"]) / "llama-server"
+    options = ["-m", world.export("model.gguf"), "-t", "1", "-c", "2048", "--host", address]
+
+    def ask(path: str, request: dict) -> dict:
+        with closing(HTTPConnection("localhost")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.connect(address)
+            connection.request("POST", path, json.dumps(request))
+            return json.load(connection.getresponse())
+
+    with subprocess.Popen([program, *options]) as process:
+        try:
+            while not Path(address).exists() or "error" in ask("/tokenize", {"content": ""}):
+                assert process.poll() is None
+                time.sleep(0.2)
+            yield ask
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("chat", AWKWARD_CHATS)
+def test_the_chat_template_gives_the_tokens_of_prepare(
+    world: Trained, server: Ask, chat: dict
+) -> None:
+    prompt = server("/apply-template", {**chat, "messages": chat["messages"][:-1]})["prompt"]
+    ids = server("/tokenize", {"content": prompt, "add_special": True})["tokens"]
+    assert prompt.endswith("\n\nAssistant:")
+    assert ids == [0, *world.prepared(chat)][: len(ids)]
+
+
+def test_the_server_gives_each_reply_of_a_chat_whole(server: Ask) -> None:
+    messages = []
+    for _ in range(2):  # the first reply ends at "User", and the second at token 0
+        messages.append({"role": "user", "content": "Count."})
+        request = {"messages": messages, "temperature": 0, "max_tokens": 60}
+        choice = server("/v1/chat/completions", request)["choices"][0]
+        assert choice["message"]["content"].strip() == REPLIES["Count."]
+        assert choice["finish_reason"] == "stop"
+        messages.append(choice["message"])

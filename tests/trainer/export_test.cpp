@@ -15,13 +15,13 @@ namespace fs = std::filesystem;
 
 std::string gguf_text(const std::string& text) { return raw<uint64_t>({text.size()}) + text; }
 
-// The bytes, and then a blank line as the token 257.
+// The bytes, and then a blank line and the user's label as the tokens 257 and 258.
 std::string exported_vocabulary() {
   std::string text;
   for (int byte = 0; byte < 256; ++byte) {
     text += concat(byte + 1, " b'\\x", std::hex, byte / 16, byte % 16, "' 1\n");
   }
-  return text + "257 '\\n\\n' 2\n";
+  return text + "257 '\\n\\n' 2\n258 'User' 4\n";
 }
 
 class Export : public TinyRun {
@@ -68,9 +68,9 @@ TEST_F(Export, AGgufHoldsItsVocabulary) {
   const std::string gguf = read_text(at("out.gguf"));
   EXPECT_TRUE(gguf.starts_with("GGUF" + raw<uint32_t>({3}) + raw<uint64_t>({6 + 2 * 28})));
   for (const std::string& part :
-       {gguf_text("\\xff") + gguf_text("\\n\\n") + gguf_text("[PAD258]"),
+       {gguf_text("\\xff") + gguf_text("\\n\\n") + gguf_text("\\x55ser") + gguf_text("[PAD259]"),
         gguf_text("[") + gguf_text("\\\\"),
-        gguf_text("tokenizer.ggml.eot_token_id") + raw<uint32_t>({4, 257}),
+        gguf_text("tokenizer.ggml.eot_token_id") + raw<uint32_t>({4, 258}),
         gguf_text("output.weight") + raw<uint32_t>({2, 64, 0, 260, 0, 1}),
         gguf_text("blk.1.time_mix_v1.weight") + raw<uint32_t>({2, 64, 0, 5, 0, 0}),
         gguf_text("blk.0.time_mix_v1.weight") + raw<uint32_t>({2, 64, 0, 4, 0, 0})}) {
@@ -86,9 +86,9 @@ TEST_F(Export, AGgufHoldsItsVocabulary) {
 
 TEST_F(Export, ARunGivesItsTokenizerAndTakesAFolder) {
   ASSERT_TRUE(
-      succeeded(train({"train.steps=1", "model.vocab_size=258", "data.tokenizer=vocabulary.txt"})));
+      succeeded(train({"train.steps=1", "model.vocab_size=259", "data.tokenizer=vocabulary.txt"})));
   fs::remove(at("vocabulary.txt"));
-  EXPECT_TRUE(succeeded(command({"export", "run", "--output", "out.gguf"}), {"heads of 64"}));
+  EXPECT_TRUE(failed(command({"export", "run", "--output", "out.gguf"}), 2, {"64 or 128"}));
   ASSERT_TRUE(succeeded(command({"export", "run", "--output", "folder"})));
   const auto loss = [&](const std::string& model) {
     const Outcome outcome = command({"eval", model, "--data", "tiny.yaml", "--context", "16"});

@@ -6,7 +6,6 @@
 #include <map>
 
 #include "data/text_tokens.h"
-#include "data/tokenizer/bpe_files.h"
 #include "model/io/gguf.h"
 #include "model/io/hugging_face_layout.h"
 #include "model/io/pth_writer.h"
@@ -17,6 +16,7 @@
 #include "trainer/export/marks.h"
 #include "trainer/export/run_files.h"
 #include "trainer/export/tokenizer_files.h"
+#include "trainer/generate/chat_style.h"
 #include "trainer/json_object.h"
 #include "trainer/log.h"
 #include "trainer/model_source.h"
@@ -64,6 +64,7 @@ class Exporter {
  public:
   explicit Exporter(const ExportOptions& options)
       : model_(open_model(options.model)),
+        chat_style_(chat_style_of(model_)),
         dtype_(choose_dtype(options.dtype, model_)),
         output_(expand_home(options.output)),
         tokenizer_(tokenizer_of(model_, options.tokenizer)),
@@ -86,14 +87,10 @@ class Exporter {
   const ModelSpec& spec() const { return model_.spec(); }
   const fs::path& source() const { return model_.file().path; }
 
-  bool has_bpe() const { return tokenizer_ != "bytes" && is_bpe(expand_home(tokenizer_)); }
-
-  std::unique_ptr<Tokenizer> rwkv_tokenizer() const {
-    if (has_bpe()) {
-      throw InputError("the tokenizer ", tokenizer_, " is a BPE, and only bytes and World ",
-                       "vocabularies go into a GGUF; export the model as a Hugging Face folder");
-    }
-    return open_tokenizer_for(tokenizer_, spec().vocab_size);
+  // Records the chat style, so that it is known again when the export is loaded.
+  Metadata with_chat_style(Metadata metadata) const {
+    metadata[kChatStyleKey] = name_of(chat_style_);
+    return metadata;
   }
 
   std::string write_by_extension(const std::string& extension) {
@@ -109,12 +106,14 @@ class Exporter {
                        "of other mixers; export this model as a ",
                        spec().is_gpt2() ? "Hugging Face folder" : ".safetensors");
     }
-    write_output([&](const ByteSink& sink) { write_pth(official_tensors(model_, dtype_), sink); });
+    write_output([&](const ByteSink& sink) {
+      write_pth(official_tensors(model_, dtype_), sink, with_chat_style({}));
+    });
     return "a PyTorch state dict";
   }
 
   std::string to_safetensors() {
-    Metadata metadata = model_metadata(spec());
+    Metadata metadata = with_chat_style(model_metadata(spec()));
     metadata[kExportedFileMark] = "1";
     write_output([&](const ByteSink& sink) {
       write_safetensors(official_tensors(model_, dtype_), metadata, sink);
@@ -129,11 +128,18 @@ class Exporter {
                        " is not known; add --tokenizer rwkv_vocab_v20230424.txt, which comes with ",
                        "any RWKV release");
     }
+    const auto tokenizer = open_tokenizer_for(tokenizer_, spec().vocab_size);
+    if (tokenizer->kind() == TokenizerKind::Bpe) {
+      throw InputError("the tokenizer ", tokenizer_, " is a BPE, and only bytes and World ",
+                       "vocabularies go into a GGUF; export the model as a Hugging Face folder");
+    }
     const GgufKeys keys =
-        llama_cpp_keys(spec(), *rwkv_tokenizer(), printable(output_.stem().string()), dtype_);
+        llama_cpp_keys(spec(), *tokenizer, chat_style_, printable(output_.stem().string()), dtype_);
     write_output(
         [&](const ByteSink& sink) { write_gguf(keys, llama_cpp_tensors(model_, dtype_), sink); });
-    if (tokenizer_ == "bytes") log_info("for chats in llama.cpp, end replies with -r '\\n\\n'");
+    if (tokenizer->kind() == TokenizerKind::Bytes) {
+      log_info("for chats in llama.cpp, end replies with -r '\\n\\nUser:'");
+    }
     return "a GGUF";
   }
 
@@ -141,24 +147,24 @@ class Exporter {
     const HuggingFaceLayout& layout = layout_for(spec());
     std::map<std::string, std::string> files;
     std::optional<int64_t> end_of_document;
+    std::optional<TokenizerKind> kind;
     if (!tokenizer_.empty()) {
       const auto tokenizer = open_tokenizer_for(tokenizer_, spec().vocab_size);
       end_of_document = tokenizer->end_of_document();
-      const fs::path path = expand_home(tokenizer_);
-      files = has_bpe() ? tokenizer_files(read_bpe(path)) : tokenizer_files(*tokenizer);
-      if (!has_bpe() && tokenizer_ != "bytes") {
-        files[kHuggingFaceVocabulary] = MappedFile(path).bytes();
-      }
+      kind = tokenizer->kind();
+      files = tokenizer_files(*tokenizer, spec(), chat_style_);
+      if (kind == TokenizerKind::World) files[kHuggingFaceVocabulary] = tokenizer->definition();
     }
     const HuggingFaceModel converted = layout.write(model_, dtype_, end_of_document);
     files[kHuggingFaceConfig] = converted.config;
 
     Metadata metadata{
         {"format", "pt"}, {kExportMark, "1"}, {kExportedFilesMark, list_exported_files(files)}};
-    if (tokenizer_ == "bytes") metadata[kByteTokenizerMark] = "1";
+    if (kind == TokenizerKind::Bytes) metadata[kByteTokenizerMark] = "1";
     StagedFolder folder(output_, guard_);
-    write_file(folder / kHuggingFaceWeights,
-               [&](const ByteSink& sink) { write_safetensors(converted.tensors, metadata, sink); });
+    write_file(folder / kHuggingFaceWeights, [&](const ByteSink& sink) {
+      write_safetensors(converted.tensors, with_chat_style(metadata), sink);
+    });
     for (const auto& [name, bytes] : files) write_file_atomically(folder / name, bytes);
     folder.commit();
     if (tokenizer_.empty()) log_info("the folder has no tokenizer, since the model's is not known");
@@ -186,6 +192,7 @@ class Exporter {
   }
 
   ModelFile model_;
+  ChatStyle chat_style_;
   DType dtype_;
   fs::path output_;
   std::string tokenizer_;  // as data.tokenizer would name it; empty if unknown

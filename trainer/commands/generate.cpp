@@ -7,7 +7,6 @@
 #include <random>
 
 #include "data/text_tokens.h"
-#include "model/core/files.h"
 #include "trainer/commands/flags.h"
 #include "trainer/generate/console.h"
 #include "trainer/generate/decoder.h"
@@ -63,9 +62,9 @@ PromptSettings prompt_settings(const GenerateOptions& options, const ModelFile& 
 }
 
 void log_chat_style(const PromptSettings& settings) {
-  const std::string opening(reply_opening(settings.style, settings.think));
-  log_info("chat style: ", name_of(settings.style), "; each prompt ends in \"", kAssistantLabel,
-           printable(opening), "\"");
+  const std::string_view opening = reply_opening(settings.style, settings.think);
+  log_info("chat style: ", name_of(settings.style), "; each reply follows \"", kAssistantLabel,
+           opening.substr(0, opening.find('\n')), "\"");
 }
 
 // Streams a generator's text to standard output. The prompt's echo and the labels of a typed chat

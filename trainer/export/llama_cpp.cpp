@@ -1,10 +1,10 @@
 #include "trainer/export/llama_cpp.h"
 
+#include "data/chat.h"
 #include "model/core/errors.h"
 #include "model/core/hash.h"
 #include "model/io/renaming.h"
 #include "trainer/export/chat_template.h"
-#include "trainer/log.h"
 
 namespace rwkvtrain {
 namespace {
@@ -52,6 +52,10 @@ constexpr Renaming kInBlocks[] = {
     {"ffn.value.weight", "channel_mix_value.weight"},
 };
 
+std::string hex_escaped(char letter) {
+  return "\\x" + to_hex(static_cast<unsigned char>(letter)).substr(14);
+}
+
 // As inside a Python bytes literal.
 std::string escaped(std::string_view bytes) {
   constexpr std::string_view kSpecial = "\\\t\n\r";
@@ -62,27 +66,40 @@ std::string escaped(std::string_view bytes) {
     } else if (letter >= ' ' && letter <= '~') {
       text += letter;
     } else {
-      text += "\\x" + to_hex(static_cast<unsigned char>(letter)).substr(14);
+      text += hex_escaped(letter);
     }
   }
   return text;
 }
 
+// llama.cpp stops only at single tokens. Of "\n\nUser:", the one that a reply seldom has is "User"
+// with no space before it. Bytes have no such token.
+std::optional<uint16_t> end_of_turn(const Tokenizer& tokenizer) {
+  std::vector<uint16_t> ids;
+  tokenizer.encode(kUserLabel.substr(0, kUserLabel.find(':')), ids);
+  return ids.size() == 1 ? std::optional(ids.front()) : std::nullopt;
+}
+
 void add_vocabulary(GgufKeys& keys, const Tokenizer& tokenizer, int64_t vocab_size) {
-  std::vector<std::string> tokens{"<s>"};
+  std::vector<std::string> tokens{std::string(kEndOfDocumentText)};
   std::vector<int32_t> types{kControl};
   for (int64_t id = 1; id < vocab_size; ++id) {
     const std::string_view bytes = tokenizer.token_bytes(id);
     tokens.push_back(bytes.empty() ? concat("[PAD", id, "]") : escaped(bytes));
     types.push_back(bytes.empty() ? kUnused : kNormal);
   }
+  if (const std::optional<uint16_t> id = end_of_turn(tokenizer)) {
+    // As a control token it is not printed. llama.cpp cuts a prompt wherever a control token's name
+    // stands, even inside a word, so the name is spelled with an escape, which no prompt has.
+    tokens[*id] = hex_escaped(tokens[*id].front()) + tokens[*id].substr(1);
+    types[*id] = kControl;
+    keys.add_count("tokenizer.ggml.eot_token_id", *id);
+  }
   keys.add_text("tokenizer.ggml.model", "rwkv");
   keys.add_texts("tokenizer.ggml.tokens", tokens);
   keys.add_integers("tokenizer.ggml.token_type", types);
   keys.add_count("tokenizer.ggml.bos_token_id", kEndOfDocument);
   keys.add_count("tokenizer.ggml.eos_token_id", kEndOfDocument);
-  if (const auto id = end_of_turn(tokenizer)) keys.add_count("tokenizer.ggml.eot_token_id", *id);
-  keys.add_text("tokenizer.chat_template", kChatTemplate);
 }
 
 int64_t file_type(DType dtype) {
@@ -122,13 +139,14 @@ void check_llama_cpp_runs(const ModelSpec& spec) {
   }
   // Its kernels step through a head a whole vector register at a time, and do not check.
   if (spec.head_size != 64 && spec.head_size != 128) {
-    log_warning("llama.cpp is made for heads of 64 or 128, and this model has heads of ",
-                spec.head_size, ": there it may crash or give wrong logits");
+    throw InputError("llama.cpp may crash or give wrong logits for heads other than 64 or 128, ",
+                     "and this model has heads of ", spec.head_size,
+                     "; export it as a Hugging Face folder, a .safetensors or a .pth");
   }
 }
 
-GgufKeys llama_cpp_keys(const ModelSpec& spec, const Tokenizer& tokenizer, const std::string& name,
-                        DType dtype) {
+GgufKeys llama_cpp_keys(const ModelSpec& spec, const Tokenizer& tokenizer, ChatStyle chat_style,
+                        const std::string& name, DType dtype) {
   GgufKeys keys;
   keys.add_text("general.architecture", "rwkv7");
   keys.add_text("general.name", name);
@@ -145,6 +163,7 @@ GgufKeys llama_cpp_keys(const ModelSpec& spec, const Tokenizer& tokenizer, const
   keys.add_count("rwkv7.attention.value_residual_mix_lora_rank", spec.ranks.value);
   keys.add_count("rwkv7.attention.gate_lora_rank", spec.ranks.gate);
   add_vocabulary(keys, tokenizer, spec.vocab_size);
+  keys.add_text("tokenizer.chat_template", chat_template(chat_style));
   return keys;
 }
 

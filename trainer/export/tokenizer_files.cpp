@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <span>
 
+#include "data/chat.h"
+#include "data/tokenizer/bpe_files.h"
 #include "model/core/text.h"
 #include "trainer/export/chat_template.h"
 
@@ -15,7 +18,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr const char* kEndName = "<|endoftext|>";
+const std::string kEndName(kEndOfDocumentText);
 
 // Matches the rest of the longest of some sorted tokens, which share their first `depth` bytes.
 std::string longest_match(std::span<const std::string_view> tokens, size_t depth) {
@@ -63,32 +66,74 @@ Json tokenizer_json(const Tokenizer& tokenizer) {
   return json;
 }
 
-}  // namespace
-
-std::map<std::string, std::string> tokenizer_files(const Tokenizer& tokenizer) {
-  const Json config{{"tokenizer_class", "PreTrainedTokenizerFast"},
-                    {"bos_token", kEndName},
-                    {"eos_token", kEndName},
-                    {"pad_token", kEndName},
-                    {"clean_up_tokenization_spaces", false},
-                    {"model_input_names", Json::array({"input_ids", "attention_mask"})},
-                    {"chat_template", kChatTemplate}};
-  Json generation{{"bos_token_id", kEndOfDocument},
-                  {"pad_token_id", kEndOfDocument},
-                  {"eos_token_id", Json::array({kEndOfDocument})}};
-  if (const auto id = end_of_turn(tokenizer)) generation["eos_token_id"].push_back(*id);
-  return {{"tokenizer.json", tokenizer_json(tokenizer).dump() + "\n"},
-          {"tokenizer_config.json", config.dump(2) + "\n"},
-          {"generation_config.json", generation.dump(2) + "\n"}};
+// Makes the tokenizer put the end-of-document token before each text, as training does.
+Json start_each_document(const Tokenizer& tokenizer) {
+  const Json start{{"SpecialToken", {{"id", kEndName}, {"type_id", 0}}}};
+  const auto text = [](const char* id) { return Json{{"Sequence", {{"id", id}, {"type_id", 0}}}}; };
+  Json processor{{"type", "TemplateProcessing"},
+                 {"single", Json::array({start, text("A")})},
+                 {"pair", Json::array({start, text("A"), text("B")})}};
+  processor["special_tokens"][kEndName] = {{"id", kEndName},
+                                           {"ids", Json::array({tokenizer.end_of_document()})},
+                                           {"tokens", Json::array({kEndName})}};
+  return processor;
 }
 
-std::map<std::string, std::string> tokenizer_files(const BpeVocabulary& vocabulary) {
-  const Json config{{"tokenizer_class", "GPT2Tokenizer"},
-                    {"bos_token", kEndName},
-                    {"eos_token", kEndName},
-                    {"unk_token", kEndName},
-                    {"clean_up_tokenization_spaces", false}};
-  return {{kBpeFileName, to_json(vocabulary)}, {"tokenizer_config.json", config.dump(2) + "\n"}};
+// Forces the end-of-document token after each text that ends a reply. `stop_strings` would be
+// plainer, but makes `generate` fail unless its caller passes the tokenizer.
+Json end_after_reply(const Tokenizer& tokenizer) {
+  constexpr double kCertain = 1e4;
+  // A reply's last characters may share a token with the first line break, as in "。\n".
+  std::set<std::string_view> stems{""};
+  for (int64_t id = 0; id < tokenizer.vocab_size(); ++id) {
+    const std::string_view bytes = tokenizer.token_bytes(id);
+    if (bytes.ends_with('\n')) stems.insert(bytes.substr(0, bytes.find_first_of("\r\n")));
+  }
+  Json biases = Json::array();
+  for (const std::string& ending : reply_endings()) {
+    if (ending.ends_with(kAssistantLabel)) continue;  // a prompt ends so, and is matched too
+    for (const std::string_view stem : stems) {
+      std::vector<uint16_t> ids;
+      tokenizer.encode(std::string(stem) + ending, ids);
+      ids.push_back(tokenizer.end_of_document());
+      biases.push_back(Json::array({ids, kCertain}));
+    }
+  }
+  return biases;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> tokenizer_files(const Tokenizer& tokenizer,
+                                                   const ModelSpec& spec, ChatStyle chat_style) {
+  Json config{
+      {"bos_token", kEndName}, {"eos_token", kEndName}, {"clean_up_tokenization_spaces", false}};
+  Json json;
+  if (tokenizer.kind() == TokenizerKind::Bpe) {
+    json = Json::parse(tokenizer.definition());
+    config.update({{"tokenizer_class", "GPT2Tokenizer"}, {"unk_token", kEndName}});
+  } else {
+    json = tokenizer_json(tokenizer);
+    config.update({{"tokenizer_class", "PreTrainedTokenizerFast"},
+                   {"pad_token", kEndName},
+                   {"model_input_names", Json::array({"input_ids", "attention_mask"})}});
+  }
+  if (!spec.is_gpt2()) {
+    json["post_processor"] = start_each_document(tokenizer);
+    config["add_bos_token"] = true;
+  }
+  std::map<std::string, std::string> files{{"tokenizer.json", json.dump() + "\n"}};
+  // The released GPT-2 knows no chat format.
+  if (tokenizer.kind() != TokenizerKind::Bpe || chat_style == ChatStyle::Tuned) {
+    config["chat_template"] = chat_template(chat_style);
+    const Json generation{{"bos_token_id", tokenizer.end_of_document()},
+                          {"eos_token_id", tokenizer.end_of_document()},
+                          {"pad_token_id", tokenizer.end_of_document()},
+                          {"sequence_bias", end_after_reply(tokenizer)}};
+    files["generation_config.json"] = generation.dump() + "\n";
+  }
+  files["tokenizer_config.json"] = config.dump(2) + "\n";
+  return files;
 }
 
 }  // namespace rwkvtrain
