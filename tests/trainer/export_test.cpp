@@ -96,8 +96,8 @@ TEST_F(Export, ARunGivesItsTokenizerAndTakesAFolder) {
     return outcome.out;
   };
   EXPECT_EQ(loss("folder"), loss("run"));
-  EXPECT_TRUE(succeeded(train({"train.steps=1", "model.vocab_size=null", "model.load=folder",
-                               "data.tokenizer=bytes", "run.dir=tuned"})));
+  EXPECT_TRUE(succeeded(
+      train({"train.steps=1", "model.vocab_size=null", "model.load=folder", "run.dir=tuned"})));
 
   const auto before = contents();
   for (const char* output : {"run", "run/checkpoints/step-00000001",
