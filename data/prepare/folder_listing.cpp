@@ -8,6 +8,7 @@
 
 #include "data/prepare/split_names.h"
 #include "data/token_record.h"
+#include "model/core/files.h"
 #include "model/core/staged_output.h"
 
 namespace rwkvtrain {
@@ -18,8 +19,9 @@ namespace fs = std::filesystem;
 // An output is often written into the folder that it is made from.
 bool is_token_file(const fs::path& path) {
   const fs::path ending = path.extension();
-  return ending == ".bin" || ending == ".idx" || ending == ".mask" ||
-         ending == kTokenRecordExtension || ending == ".partial";
+  // Other programs name text files .meta too.
+  if (ending == kTokenRecordExtension) return is_present(fs::path(path).replace_extension(".idx"));
+  return ending == ".bin" || ending == ".idx" || ending == ".mask" || ending == ".partial";
 }
 
 class FolderWalk {
@@ -53,7 +55,7 @@ class FolderWalk {
         } else if (!leads_upwards(entry.path())) {
           links_.emplace_back(folder / name, inner);
         }
-      } else if (!is_token_file(name) && (entry.is_regular_file() || !entry.exists())) {
+      } else if (!is_token_file(entry) && (entry.is_regular_file() || !entry.exists())) {
         // For a dangling link this throws, since data is missing.
         files_.push_back({folder / name, static_cast<int64_t>(entry.file_size()), file_id(entry)});
       }
