@@ -30,7 +30,7 @@ namespace {
 constexpr int kExitFailure = 1;
 constexpr int kExitBadInput = 2;
 constexpr const char* kModelHelp =
-    "A run, a checkpoint, a Hugging Face folder, a .safetensors or a .pth";
+    "A run, RUN/best, a checkpoint, a Hugging Face folder, a .safetensors or a .pth";
 
 class CommandLine {
  public:
@@ -145,7 +145,8 @@ void add_config(CLI::App& command, ConfigSource& config) {
 
 void add_ranks(CLI::App& command, RankOptions& ranks) {
   command.add_option("--gpus", ranks.gpus, "GPUs to use, with one process on each [1]");
-  command.add_option("--ranks", ranks.cpu_ranks, "Processes on the CPU, to try a run without GPUs");
+  command.add_option("--ranks", ranks.cpu_ranks,
+                     "CPU processes to train on, for trying several ranks without GPUs");
 }
 
 void add_force(CLI::App& command, bool& force) {
@@ -180,9 +181,10 @@ void add_bench(CommandLine& line) {
   command.add_option("--steps", options.steps, "Steps to time, after a warm-up [20]");
   add_ranks(command, options.ranks);
   command.add_flag("--timeline", options.timeline, "Show when the ranks' transfers ran in a step");
-  CLI::Option* decode =
-      command.add_flag("--decode", options.decode, "Time generating instead, on random weights")
-          ->excludes("--steps", "--gpus", "--ranks", "--timeline");
+  CLI::Option* decode = command
+                            .add_flag("--decode", options.decode,
+                                      "Time generation in place of training, on random weights")
+                            ->excludes("--steps", "--gpus", "--ranks", "--timeline");
   command.add_option("--tokens", options.tokens, "Tokens to decode [256]")->needs(decode);
   command.add_flag("--json", options.json, "Print one JSON object");
 }
@@ -203,13 +205,15 @@ void add_eval(CommandLine& line) {
   auto [command, options] = line.add("eval", run_eval, "Measure a model's loss on some data",
                                      "rwkvtrain eval runs/small --data builtin:sample-validation");
   command.add_option("MODEL", options.model, kModelHelp)->required();
-  command.add_option("--data", options.data, "A binidx, an llm.c shard or text; may be repeated")
+  command.add_option("--data", options.data, "Token files, text or JSON records; may be repeated")
       ->required()
       ->allow_extra_args(false);
   command.add_option("--context", options.context, "Tokens in a window [the run's, or else 512]");
-  command.add_option("--windows", options.windows, "Take only the first so many [all]");
-  command.add_flag("--packed", options.packed, "Reset the state where a document starts");
-  command.add_option("--tokenizer", options.tokenizer, "bytes, or a vocabulary file [the model's]");
+  command.add_option("--windows", options.windows, "The most windows to score [all]");
+  command.add_flag("--packed", options.packed,
+                   "Score each document from its own start, as a packed run does");
+  command.add_option("--tokenizer", options.tokenizer,
+                     "bytes, a vocabulary file or a model's folder [the model's]");
   command.add_option("--device", options.device, "auto, cpu or cuda");
   command.add_option("--precision", options.precision, "auto, fp32 or bf16");
   command.add_flag("--json", options.json, "Print one JSON object");
@@ -227,18 +231,22 @@ void add_generate(CommandLine& line) {
       ->needs(chat);
   command.add_option("--stop", options.stop, "Also stop at this text; may be repeated")
       ->allow_extra_args(false);
-  command.add_option("--tokens", options.tokens, "The most to generate [256; 1024 for a reply]");
+  command.add_option("--tokens", options.tokens,
+                     "The most tokens to generate [256; 1024 for a reply]");
   command.add_option("--temperature", options.temperature,
-                     "0 always takes the likeliest token [1]");
-  command.add_option("--top-p", options.top_p, "Draw from the likeliest that add up to this [0.9]");
+                     "Sampling temperature; 0 always takes the likeliest token [1]");
+  command.add_option("--top-p", options.top_p,
+                     "Sample from the likeliest tokens whose probabilities add up to this [0.9]");
   command.add_option("--presence-penalty", options.presence_penalty,
-                     "Taken off the logit of each token generated so far [0]");
+                     "Subtract this from the logit of every token generated so far [0]");
   command.add_option("--frequency-penalty", options.frequency_penalty,
-                     "Taken off for each time that it was generated [0]");
+                     "Subtract this from a token's logit for each time it was generated [0]");
   command.add_option("--penalty-decay", options.penalty_decay,
-                     "Multiplies those counts at each token [0.996]");
-  command.add_option("--seed", options.seed, "Repeats a text [a new one, which is logged]");
-  command.add_option("--tokenizer", options.tokenizer, "bytes, or a vocabulary file [the model's]");
+                     "Multiply the counts of --frequency-penalty by this at each token [0.996]");
+  command.add_option("--seed", options.seed,
+                     "Random seed for sampling [a new one, which is logged]");
+  command.add_option("--tokenizer", options.tokenizer,
+                     "bytes, a vocabulary file or a model's folder [the model's]");
   command.add_option("--device", options.device, "auto, cpu or cuda");
   command.add_option("--precision", options.precision, "auto, fp32 or bf16");
 }
@@ -250,7 +258,8 @@ void add_prepare(CommandLine& line) {
   command.add_option("INPUT", options.inputs, "Files, folders or -; plain, gzip or zstd")
       ->required();
   command.add_option("--output", options.output, "The prefix of the .bin and .idx")->required();
-  command.add_option("--tokenizer", options.tokenizer, "bytes, or a vocabulary file [bytes]");
+  command.add_option("--tokenizer", options.tokenizer,
+                     "bytes, a vocabulary file or a model's folder [bytes]");
   command.add_option("--field", options.field, "The field of each record's text [text, or a chat]");
   command.add_option("--prompt-field", options.prompt_field,
                      "The field of each record's prompt; --field then names its reply");
@@ -258,7 +267,8 @@ void add_prepare(CommandLine& line) {
   command.add_flag("--skip-broken", options.skip_broken,
                    "Leave out broken records, and count them");
   command.add_flag("--shuffle", options.shuffle, "Shuffle the documents");
-  command.add_option("--validation", options.validation, "A share to hold out as PREFIX-val: 0.01");
+  command.add_option("--validation", options.validation,
+                     "The share of the documents to hold out as PREFIX-val, such as 0.01");
   command.add_option("--seed", options.seed, "Random seed for --shuffle and --validation [1]");
   add_force(command, options.force);
   command.add_option("--threads", options.threads, "Threads to use [all cores]");
@@ -274,7 +284,8 @@ void add_export(CommandLine& line) {
       .add_option("--output", options.output,
                   "A .pth, .safetensors or .gguf; any other name is a Hugging Face folder")
       ->required();
-  command.add_option("--tokenizer", options.tokenizer, "bytes, or a vocabulary file [the run's]");
+  command.add_option("--tokenizer", options.tokenizer,
+                     "bytes, a vocabulary file or a model's folder [the run's]");
   command.add_option("--dtype", options.dtype, "fp32, bf16 or fp16 [the model's own]");
   add_force(command, options.force);
 }
@@ -290,7 +301,8 @@ void add_report(CommandLine& line) {
   auto [command, options] = line.add("report", run_report, "Draw runs' curves in one HTML page",
                                      "rwkvtrain report runs/small");
   command.add_option("RUN_DIR", options.runs, "One or several runs' folders")->required();
-  command.add_option("--output", options.output, "The page [report.html in the first folder]");
+  command.add_option("--output", options.output,
+                     "The HTML file to write [report.html in the first folder]");
   add_force(command, options.force);
 }
 

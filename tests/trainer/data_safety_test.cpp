@@ -16,7 +16,7 @@ class DataSafety : public TinyRun {
   DataSafety() {
     std::string records;
     for (int line = 0; line < 40; ++line) {
-      records += R"({"text": "Quiet harbour, boat )" + std::to_string(line) + ".\"}\n";
+      records += R"({"text": "Quiet harbour, cabin )" + std::to_string(line) + ".\"}\n";
     }
     write_text(at("boats.jsonl"), records);
     write_text(at("vocab.txt"), small_vocabulary());
@@ -148,11 +148,11 @@ TEST_F(DataSafety, APackedRunOfTheFirstReleaseGoesOnWithItsUnreadDocuments) {
   fs::copy(at("run"), at("whole"), fs::copy_options::recursive);
   EXPECT_NEAR(eval_loss({"run", "--data", "chats"}), 5.038868, 1e-5);
 
-  // The 6 chats and 2 texts that are not wholly inside the four rows it read fill 7 rows.
+  // The 6 chats and 2 texts that are not wholly inside the four rows it read fill 8 rows.
   ASSERT_TRUE(succeeded(command({"run/config.yaml", "run.stop_after=3"}),
                         {"at step 2", "the best until now"}));
   ASSERT_TRUE(succeeded(command({"run/config.yaml", "run.stop_after=9"}),
-                        {"step 6: the data has run out"}));
+                        {"step 7: the data has run out"}));
   ASSERT_TRUE(succeeded(command({"whole/config.yaml", "run.dir=whole", "run.stop_after=9"})));
   EXPECT_TRUE(same_bits("run", "whole"));
 }
