@@ -244,13 +244,13 @@ TEST_F(Eval, CountsTheBytesOfTextAndOfTokensAlike) {
              "xabcdab \u00e9y");  // x, abcd, ab, the space with its letter, y and the end
   const Words eval{"eval", "--device", "cpu", "--json", "--data"};
   const Numbers scores = numbers_in(command(eval + Words{"text", "run"}).out);
-  EXPECT_EQ(scores.at("/tokens"), 5);
-  EXPECT_EQ(scores.at("/bytes"), 10);
+  EXPECT_EQ(scores.at("/tokens"), 6);
+  EXPECT_EQ(scores.at("/bytes"), 11);
   EXPECT_DOUBLE_EQ(scores.at("/perplexity"), std::exp(scores.at("/loss")));
-  EXPECT_DOUBLE_EQ(scores.at("/bits_per_byte"), scores.at("/loss") / 2 / std::log(2));
+  EXPECT_DOUBLE_EQ(scores.at("/bits_per_byte"), scores.at("/loss") * 6 / std::log(2) / 11);
 
   fs::copy(at("run/checkpoints/step-00000001/model.safetensors"), at("alone.safetensors"));
-  write_shard(at("tokens.bin"), {'x' + 1, 258, 257, 263, 'y' + 1, 0});
+  write_shard(at("tokens.bin"), {0, 'x' + 1, 258, 257, 263, 'y' + 1, 0});
   const Words tokens = eval + Words{"tokens.bin", "alone.safetensors"};
   EXPECT_EQ(numbers_in(command(tokens + Words{"--tokenizer", "vocabulary"}).out), scores);
   EXPECT_TRUE(std::isnan(numbers_in(command(tokens).out).at("/bits_per_byte")));
@@ -263,7 +263,7 @@ TEST_F(Eval, TakesAllWindowsAndRefusesBadInput) {
   const Words eval{"eval", "run", "--data", "tokens.bin", "--device", "cpu"};
   EXPECT_TRUE(mentions(command(eval + Words{"--context", "10"}).out, {"over 100 tokens"}));
   EXPECT_TRUE(failed(command(eval + Words{"--context", "0"}), 2, {"--context"}));
-  EXPECT_TRUE(failed(command(eval + Words{"--context", "200"}), 2, {"105"}));
+  EXPECT_TRUE(mentions(command(eval + Words{"--context", "200"}).out, {"over 104 tokens"}));
   EXPECT_TRUE(failed(command({"eval", "run"}), 2, {"--data"}));
 
   const fs::path weights = at("run/checkpoints/step-00000012/model.safetensors");

@@ -65,7 +65,9 @@ TEST_F(DataSafety, TokensOfAnotherTokenizerAreRefusedByEveryReader) {
     EXPECT_TRUE(failed(command({"eval", model, "--data", "bytes"}), 2, refusal)) << model;
     EXPECT_TRUE(failed(tune(model), 2, refusal)) << model;
   }
-  EXPECT_TRUE(failed(tune("run", {"data.tokenizer=bytes"}), 2, {"not the model's tokenizer"}));
+  std::string other = small_vocabulary();
+  write_text(at("other.txt"), other.replace(other.find("'ab'"), 4, "'xy'"));
+  EXPECT_TRUE(failed(tune("run", {"data.tokenizer=other.txt"}), 2, {"not the model's tokenizer"}));
 
   for (const char* record : {"bytes.meta", "words.meta"}) fs::remove(at(record));
   EXPECT_TRUE(failed(tune("base.pth"), 2, {"prepared as bytes", "data.tokenizer=bytes"}));

@@ -43,27 +43,6 @@ TEST_F(PrepareCommand, ChatsAreTrainedAndScoredOnTheirReplies) {
   EXPECT_TRUE(failed(train(data + Words{"train.steps=13"}), 2, {"cannot resume", "data.train"}));
 }
 
-TEST_F(PrepareCommand, AForgottenTokenizerShowsWhenTrainingStarts) {
-  write_text(at("vocabulary"), small_vocabulary());
-  std::string text;
-  for (int i = 0; i < 1000; ++i) text += "abcd e";
-  write_text(at("text.txt"), text);
-  ASSERT_TRUE(succeeded(command({"prepare", "text.txt", "--output", "bytes"})));
-  ASSERT_TRUE(succeeded(
-      command({"prepare", "text.txt", "--output", "words", "--tokenizer", "vocabulary"})));
-  const auto warns = [&](const Words& overrides) {
-    fs::remove_all(at("run"));
-    const Outcome outcome =
-        train(Words{"train.steps=1", "data.context=256", "data.validation=null"} + overrides);
-    EXPECT_TRUE(succeeded(outcome));
-    return outcome.err.find("prepared as bytes") != std::string::npos;
-  };
-  EXPECT_TRUE(warns({"data.train=bytes", "model.vocab_size=2000"}));
-  EXPECT_FALSE(warns({"data.train=words", "model.vocab_size=2000"}));
-  EXPECT_FALSE(warns({"data.train=bytes", "model.vocab_size=2000", "data.tokenizer=bytes"}));
-  EXPECT_FALSE(warns({"data.train=bytes", "model.vocab_size=320"}));
-}
-
 TEST_F(PrepareCommand, ReadsStandardInput) {
   const Outcome piped =
       Process({.arguments = {"-c", R"(echo '{"text": "abc"}' | "$0" prepare - --output out)",

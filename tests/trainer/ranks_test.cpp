@@ -103,10 +103,11 @@ TEST_F(CpuRanks, ReadAPackedMixtureAsOneDoesAndResumeIt) {
   ASSERT_TRUE(succeeded(command({"prepare", "chats.jsonl", "--output", "chats"})));
   const Words settings =
       uneven_ + Words{"data.train=[chats, builtin:sample]", "data.weights=[2, 1]",
-                      "data.validation=chats", "data.order=packed"};
-  ASSERT_TRUE(succeeded(train(settings + Words{"run.dir=1"}),
-                        {"66.7% from chats", "33.3% from builtin:sample", "17 rows; 2.82 epochs by",
-                         "chats has run out, and its epoch 3", "read 2.82 epochs of chats"}));
+                      "data.validation=chats", "data.order=packed", "data.context=60"};
+  ASSERT_TRUE(succeeded(
+      train(settings + Words{"run.dir=1"}),
+      {"66.7% from chats", "33.3% from builtin:sample", "5 rows with 13.0% padding; 9.60 epochs by",
+       "chats has run out, and its epoch 3", "read 9.60 epochs of chats"}));
   ASSERT_TRUE(succeeded(finish_alone(settings + Words{"run.dir=3", "--ranks", "3"})));
   EXPECT_TRUE(same_losses("3", "1"));
   const Outcome eval = command(

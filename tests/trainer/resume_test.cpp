@@ -139,10 +139,11 @@ TEST_F(Resume, KnowsDataAndModelsByContentNotByPath) {
 }
 
 TEST_F(Resume, TellsModelsApartByOneMatrixInAnyFormat) {
-  ASSERT_TRUE(succeeded(train({"run.dir=base"})));
+  const std::string heads = "model.head_size=16";  // a size that a folder holds without rounding
+  ASSERT_TRUE(succeeded(train({heads, "run.dir=base"})));
   ASSERT_TRUE(succeeded(command({"export", "base", "--output", "folder"})));
-  ASSERT_TRUE(succeeded(train({"model.load=base", "run.stop_after=1"})));
-  ASSERT_TRUE(succeeded(train({"model.load=folder", "run.stop_after=2"})));
+  ASSERT_TRUE(succeeded(train({heads, "model.load=base", "run.stop_after=1"})));
+  ASSERT_TRUE(succeeded(train({heads, "model.load=folder", "run.stop_after=2"})));
 
   TensorFile file = read_safetensors(at("base/checkpoints/step-00000012/model.safetensors"));
   for (StoredTensor& tensor : file.tensors) {
@@ -150,7 +151,7 @@ TEST_F(Resume, TellsModelsApartByOneMatrixInAnyFormat) {
       tensor.data = file.at("blocks.0.att.value.weight").data;
   }
   write_safetensors(at("merged.safetensors"), file.tensors);
-  EXPECT_TRUE(failed(train({"model.load=merged.safetensors"}), 2, {"another model"}));
+  EXPECT_TRUE(failed(train({heads, "model.load=merged.safetensors"}), 2, {"another model"}));
 }
 
 TEST_F(Resume, RefusesAnotherVocabularyAndKeepsItsOwn) {

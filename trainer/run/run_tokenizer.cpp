@@ -84,12 +84,15 @@ bool are_bytes_of_text(const std::vector<int32_t>& ids) {
   return valid_utf8_length(text) + kLongestCharacter > text.size();
 }
 
-// A vocabulary may add tokens in the place of ids that the model's own leaves unused.
+// A vocabulary may have more or fewer tokens than the model's own, but no id may change its
+// meaning.
 void require_ids_kept(const std::string& named, const std::string& trained, const char* setting) {
   const auto now = open_tokenizer(named);
   const auto then = open_tokenizer(trained);
   for (int64_t id = 0; id < then->vocab_size(); ++id) {
-    if (then->token_bytes(id).empty() || then->token_bytes(id) == now->token_bytes(id)) continue;
+    const std::string_view before = then->token_bytes(id);
+    const std::string_view after = now->token_bytes(id);
+    if (before.empty() || after.empty() || before == after) continue;
     throw InputError(setting, named, " is not the model's tokenizer, which is ",
                      describe_tokenizer(*then, trained), ": their id ", id,
                      " differs. Leave it out");
