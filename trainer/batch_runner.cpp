@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "trainer/rehearsal.h"
+#include "trainer/dry_run.h"
 
 namespace rwkvtrain {
 

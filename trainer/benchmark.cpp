@@ -5,8 +5,8 @@
 #include <set>
 
 #include "model/core/random.h"
-#include "model/initialize.h"
 #include "model/ops/traffic.h"
+#include "model/parameters/initialize.h"
 
 namespace rwkvtrain {
 namespace {

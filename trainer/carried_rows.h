@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "model/state.h"
+#include "model/layers/state.h"
 
 namespace rwkvtrain {
 

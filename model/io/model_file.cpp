@@ -9,7 +9,7 @@
 #include "model/io/shape_metadata.h"
 #include "model/io/unsupported_contents.h"
 #include "model/language_model.h"
-#include "model/weights.h"
+#include "model/parameters/weights.h"
 
 namespace rwkvtrain {
 namespace {

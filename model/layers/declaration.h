@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "model/parameters.h"
+#include "model/layers/state.h"
+#include "model/parameters/table.h"
 #include "model/spec.h"
-#include "model/state.h"
 
 namespace rwkvtrain {
 

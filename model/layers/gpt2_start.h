@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/parameters.h"
+#include "model/parameters/table.h"
 #include "model/spec.h"
 
 // GPT-2's initial matrices.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "model/core/stack.h"
-#include "model/state.h"
-#include "model/weights.h"
+#include "model/layers/state.h"
+#include "model/parameters/weights.h"
 
 namespace rwkvtrain {
 

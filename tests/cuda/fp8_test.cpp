@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "model/cpu/backend.h"
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 #include "tests/cuda/operands.h"
 
 namespace rwkvtrain::test {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 #include "tests/cuda/backends.h"
 #include "tests/support/model_run.h"
 #include "tests/support/specs.h"

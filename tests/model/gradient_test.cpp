@@ -7,7 +7,7 @@
 
 #include "model/core/random.h"
 #include "model/cpu/backend.h"
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 #include "tests/support/model_run.h"
 #include "tests/support/specs.h"
 

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "model/cpu/backend.h"
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 #include "tests/support/specs.h"
 #include "tests/trainer/needs_gpu.h"
 

@@ -6,7 +6,7 @@
 
 #include "data/loader.h"
 #include "model/core/random.h"
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/file_formats.h"
 #include "tests/support/model_run.h"

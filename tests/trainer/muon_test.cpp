@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "model/core/random.h"
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 #include "tests/support/model_run.h"
 #include "tests/trainer/needs_gpu.h"
 #include "trainer/device.h"

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "model/core/random.h"
-#include "model/initialize.h"
-#include "trainer/rehearsal.h"
+#include "model/parameters/initialize.h"
+#include "trainer/dry_run.h"
 
 namespace rwkvtrain::check {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 #include "trainer/generate/decoder.h"
 #include "trainer/generate/generator.h"
 #include "trainer/json_object.h"

@@ -7,7 +7,7 @@
 #include "model/core/files.h"
 #include "model/core/hash.h"
 #include "model/core/parallel.h"
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 #include "trainer/checkpoint/layout.h"
 #include "trainer/generate/chat_style.h"
 #include "trainer/log.h"

@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "trainer/rehearsal.h"
+#include "trainer/dry_run.h"
 
 namespace rwkvtrain {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "model/weights.h"
+#include "model/parameters/weights.h"
 #include "trainer/optim/settings.h"
 
 namespace rwkvtrain {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "model/weights.h"
+#include "model/parameters/weights.h"
 #include "trainer/optim/muon.h"
 #include "trainer/optim/settings.h"
 

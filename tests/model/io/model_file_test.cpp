@@ -5,7 +5,7 @@
 #include "model/cpu/backend.h"
 #include "model/io/safetensors.h"
 #include "model/language_model.h"
-#include "model/weights.h"
+#include "model/parameters/weights.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/file_formats.h"
 #include "tests/support/paths.h"

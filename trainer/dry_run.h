@@ -4,7 +4,7 @@
 
 #include "model/core/stack.h"
 #include "model/ops/counting_backend.h"
-#include "model/weights.h"
+#include "model/parameters/weights.h"
 
 namespace rwkvtrain {
 

@@ -1,4 +1,4 @@
-#include "model/sharding.h"
+#include "model/parameters/sharding.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/ops/backend.h"
-#include "model/sharding.h"
+#include "model/parameters/sharding.h"
 
 namespace rwkvtrain {
 

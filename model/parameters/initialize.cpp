@@ -1,4 +1,4 @@
-#include "model/initialize.h"
+#include "model/parameters/initialize.h"
 
 #include <algorithm>
 #include <bit>

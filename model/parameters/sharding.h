@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "model/ops/collectives.h"
-#include "model/parameters.h"
+#include "model/parameters/table.h"
 
 namespace rwkvtrain {
 

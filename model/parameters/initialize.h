@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "model/weights.h"
+#include "model/parameters/weights.h"
 
 // Of several ranks, each sets only the tensors that it owns.
 

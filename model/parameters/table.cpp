@@ -1,4 +1,4 @@
-#include "model/parameters.h"
+#include "model/parameters/table.h"
 
 #include <algorithm>
 #include <numeric>
