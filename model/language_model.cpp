@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "model/mixers/registry.h"
+
 namespace rwkvtrain {
 namespace {
 
@@ -53,7 +55,8 @@ std::vector<Block> LanguageModel::declare_blocks() {
   std::vector<Block> blocks;
   blocks.reserve(spec_.layers);
   for (int64_t layer = 0; layer < spec_.layers; ++layer) {
-    blocks.emplace_back(declaration(concat("blocks.", layer, "."), layer));
+    const Declaration block = declaration(concat("blocks.", layer, "."), layer);
+    blocks.emplace_back(find_mixer(spec_.mixer(layer)).make(block), block);
   }
   return blocks;
 }

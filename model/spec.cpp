@@ -1,11 +1,9 @@
 #include "model/spec.h"
 
-#include <algorithm>
-#include <cmath>
 #include <utility>
 
+#include "model/architecture/architecture.h"
 #include "model/core/errors.h"
-#include "model/core/files.h"
 #include "model/mixers/registry.h"
 #include "model/ops/wkv7.h"
 
@@ -16,18 +14,6 @@ void check_range(const std::string& key, int64_t value, int64_t lowest, int64_t 
   if (value >= lowest && value <= highest) return;
   throw InputError(key, " is ", value, "; choose a value from ", lowest, " to ",
                    with_commas(highest));
-}
-
-std::vector<std::string> shortest_pattern(const ModelSpec& spec) {
-  std::vector<std::string> pattern;
-  for (bool repeats = false; !repeats;) {
-    pattern.push_back(spec.mixer(std::ssize(pattern)));
-    repeats = true;
-    for (int64_t layer = 0; repeats && layer < spec.layers; ++layer) {
-      repeats = spec.mixer(layer) == pattern[layer % pattern.size()];
-    }
-  }
-  return pattern;
 }
 
 void validate_pattern(const ModelSpec& spec) {
@@ -43,20 +29,18 @@ void validate_sizes(const ModelSpec& spec, const Mixer& mixer) {
 }
 
 void validate_architecture(const ModelSpec& spec) {
-  if (spec.is_gpt2()) {
+  const Architecture& architecture = find_architecture(spec.architecture);
+  if (architecture.position_encoding == PositionEncoding::Learned) {
     check_range("model.positions", spec.positions, 1, 1 << 24);
-    if (shortest_pattern(spec) == std::vector<std::string>{"attention"}) return;
-    throw InputError("model.architecture is gpt2, whose every layer is attention; leave out ",
-                     "model.mixers, or set model.architecture to rwkv7, which takes any pattern");
-  }
-  if (spec.architecture != kRwkv7Architecture) {
-    throw InputError("model.architecture is ", printable(spec.architecture),
-                     "; choose rwkv7 or gpt2");
-  }
-  if (spec.positions != 0) {
+  } else if (spec.positions != 0) {
     throw InputError("model.positions is ", spec.positions, ", but only model.architecture gpt2 ",
                      "learns positions; leave it out, and give the length as data.context");
   }
+  if (architecture.allows_other_mixers) return;
+  if (spec.shortest_pattern() == std::vector{architecture.default_mixer}) return;
+  throw InputError("model.architecture is ", architecture.name, ", whose every layer is ",
+                   architecture.default_mixer, "; leave out model.mixers, or set ",
+                   "model.architecture to rwkv7, which takes any pattern");
 }
 
 // "; mixers [rwkv7, gdn2]; gdn2 with key_heads 12, ..."
@@ -74,30 +58,19 @@ std::string describe_mixers(const ModelSpec& spec) {
   return text;
 }
 
+// What sets a model apart from the official RWKV-7.
+std::string describe_kind(const ModelSpec& spec) {
+  if (spec.is_plain_rwkv7()) return "";
+  const Architecture& architecture = find_architecture(spec.architecture);
+  if (architecture.allows_other_mixers) return describe_mixers(spec);
+  return concat("; ", architecture.title, " with ", spec.positions, " positions");
+}
+
 }  // namespace
-
-bool ModelSpec::uses(const std::string& mixer) const {
-  const auto end = mixers.begin() + std::clamp<int64_t>(layers, 0, std::ssize(mixers));
-  return std::find(mixers.begin(), end, mixer) != end;
-}
-
-int64_t ModelSpec::mixer_size(const std::string& mixer, const std::string& key) const {
-  const auto found = mixer_sizes.find(size_key(mixer, key));
-  require(found != mixer_sizes.end(), "a mixer's size is not resolved");
-  return found->second;
-}
-
-bool ModelSpec::is_plain_rwkv7() const {
-  return !is_gpt2() && shortest_pattern(*this) == std::vector<std::string>{"rwkv7"};
-}
-
-std::string size_key(const std::string& mixer, const std::string& key) {
-  return concat("model.", mixer, ".", key);
-}
 
 ModelSpec resolve_mixers(ModelSpec spec) {
   validate_pattern(spec);
-  spec.mixers = shortest_pattern(spec);
+  spec.mixers = spec.shortest_pattern();
   if (!spec.uses("rwkv7")) spec.ranks = default_ranks(spec.width);
   const std::map<std::string, int64_t> given = std::exchange(spec.mixer_sizes, {});
   for (const Mixer& mixer : all_mixers()) {
@@ -111,28 +84,17 @@ ModelSpec resolve_mixers(ModelSpec spec) {
   return spec;
 }
 
-Ranks default_ranks(int64_t width) {
-  const auto rank = [&](double factor) {
-    // lrint rounds halves to even, as the official trainer's Python does.
-    return std::max<int64_t>(32, 32 * std::lrint(factor * std::sqrt(width) / 32));
-  };
-  return {.decay = rank(2.5), .rate = rank(2.5), .value = rank(1.7), .gate = rank(5)};
-}
-
 ModelSpec default_spec(const std::string& architecture, int64_t width) {
-  ModelSpec spec{.layers = 12,
-                 .width = width,
-                 .head_size = 64,
-                 .vocab_size = 65536,
-                 .ffn_width = 4 * width,
-                 .ranks = default_ranks(width),
-                 .architecture = architecture};
-  if (spec.is_gpt2()) {
-    spec.vocab_size = 50257;
-    spec.mixers = {"attention"};
-    spec.positions = 1024;
-  }
-  return spec;
+  const Architecture& family = find_architecture(architecture);
+  return {.layers = 12,
+          .width = width,
+          .head_size = 64,
+          .vocab_size = family.default_vocab_size,
+          .ffn_width = 4 * width,
+          .ranks = default_ranks(width),
+          .mixers = {family.default_mixer},
+          .architecture = architecture,
+          .positions = family.default_positions};
 }
 
 void validate(const ModelSpec& spec) {
@@ -162,22 +124,12 @@ void validate(const ModelSpec& spec) {
   }
 }
 
-void check_context(const ModelSpec& spec, int64_t context, const std::string& key) {
-  if (spec.positions == 0 || context <= spec.positions) return;
-  throw InputError(key, " is ", with_commas(context), ", but the model has learned only ",
-                   with_commas(spec.positions),
-                   " positions (model.positions); choose at most that");
-}
-
 std::string describe(const ModelSpec& spec) {
-  const std::string kind = spec.is_gpt2() ? concat("; GPT-2 with ", spec.positions, " positions")
-                           : spec.is_plain_rwkv7() ? ""
-                                                   : describe_mixers(spec);
   const std::string ranks = concat(", ranks ", spec.ranks.decay, "/", spec.ranks.rate, "/",
                                    spec.ranks.value, "/", spec.ranks.gate);
   return concat(spec.layers, spec.layers == 1 ? " layer" : " layers", " of width ", spec.width,
                 ", heads of ", spec.head_size, ", FFN ", spec.ffn_width, ", vocabulary ",
-                spec.vocab_size, spec.uses("rwkv7") ? ranks : "", kind);
+                spec.vocab_size, spec.uses("rwkv7") ? ranks : "", describe_kind(spec));
 }
 
 }  // namespace rwkvtrain

@@ -7,9 +7,6 @@
 
 namespace rwkvtrain {
 
-// The most tokens in one forward, so that kernels can number rows with 32 bits.
-constexpr int64_t kMaxTokensInPass = int64_t{1} << 24;
-
 struct PlanRequest {
   int64_t batch = 1;  // one rank's share
   int64_t context = 1;

@@ -132,7 +132,7 @@ TensorFile read(TensorFile file, const HuggingFaceConfig& config) {
   return file;
 }
 
-bool holds(const ModelSpec& spec) { return spec.is_gpt2(); }
+bool holds(const ModelSpec& spec) { return spec.architecture == kGpt2Architecture; }
 
 std::string config_of(const ModelSpec& spec, DType dtype, int64_t end_of_document) {
   nlohmann::json config{

@@ -151,7 +151,7 @@ void check_tensors(const TensorFile& file, const ModelSpec& spec) {
     if (!known.contains(tensor.name)) strays.push_back(tensor.name);
   }
   if (strays.empty()) return;
-  const char* architecture = spec.is_gpt2() ? "GPT-2" : "RWKV-7";
+  const std::string& architecture = model.architecture().title;
   throw InputError(file.path.string(), " holds the stray tensor ", printable(strays.front()),
                    strays.size() > 1 ? concat(" and ", strays.size() - 1, " more") : "", ", which ",
                    architecture, " does not have. The model may be a variant whose ",

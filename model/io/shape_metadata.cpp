@@ -42,7 +42,7 @@ Metadata model_metadata(const ModelSpec& spec) {
   ModelSpec copy = spec;
   for (const auto& [key, size] : common_sizes(copy)) metadata[key] = std::to_string(*size);
   for (const auto& [key, size] : spec.mixer_sizes) metadata[key] = std::to_string(size);
-  if (spec.is_gpt2()) {
+  if (spec.architecture != kRwkv7Architecture) {
     metadata[kArchitectureKey] = spec.architecture;
     metadata[kPositionsKey] = std::to_string(spec.positions);
   }

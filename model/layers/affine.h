@@ -14,7 +14,7 @@ class Affine {
   Affine(const Declaration& parent, const std::string& name, int64_t outputs, int64_t inputs,
          Initializer start)
       : matrix_(parent.matrix(name + ".weight", outputs, inputs, std::move(start))) {
-    if (!parent.spec.is_gpt2()) return;
+    if (!parent.architecture().has_biases) return;
     bias_ = parent.add(name + ".bias", {outputs}, Group::Vector, Initializer::constant(0));
   }
 

@@ -2,13 +2,19 @@
 
 #include "model/layers/channel_mix.h"
 #include "model/layers/mlp.h"
-#include "model/mixers/registry.h"
 
 namespace rwkvtrain {
+namespace {
 
-Block::Block(const Declaration& block)
-    : mixer_(find_mixer(block.spec.mixer(block.layer)).make(block)),
-      ffn_(block.spec.is_gpt2() ? make_mlp(block) : make_channel_mix(block)) {}
+std::unique_ptr<Branch> make_feed_forward(const Declaration& block) {
+  const bool is_mlp = block.architecture().feed_forward == FeedForward::Mlp;
+  return is_mlp ? make_mlp(block) : make_channel_mix(block);
+}
+
+}  // namespace
+
+Block::Block(std::unique_ptr<Branch> mixer, const Declaration& block)
+    : mixer_(std::move(mixer)), ffn_(make_feed_forward(block)) {}
 
 Block::Saved Block::forward(const Pass& pass, const Tensor& x, const Tensor& out) const {
   const Tensor middle = pass.stack.push_like(x);

@@ -14,9 +14,10 @@ class Block {
     std::any ffn;
   };
 
-  explicit Block(const Declaration& block);
+  // Declares the feed-forward half, which the architecture chooses.
+  Block(std::unique_ptr<Branch> mixer, const Declaration& block);
 
-  // As Branch's.
+  // These take the same arguments as a Branch's.
   Saved forward(const Pass& pass, const Tensor& x, const Tensor& out) const;
   void decode(const Pass& pass, const Tensor& x, const Tensor& out) const;
   void backward(const Pass& pass, const Saved& saved, const Tensor& d_x) const;

@@ -2,9 +2,9 @@
 
 #include <string>
 
+#include "model/architecture/architecture.h"
 #include "model/layers/state.h"
 #include "model/parameters/table.h"
-#include "model/spec.h"
 
 namespace rwkvtrain {
 
@@ -16,6 +16,8 @@ struct Declaration {
   ParameterTable& parameters;
   StateTable& states;
   bool unused = false;
+
+  const Architecture& architecture() const { return find_architecture(spec.architecture); }
 
   Declaration under(const std::string& name) const {
     return {spec, layer, prefix + name + ".", parameters, states, unused};

@@ -1,18 +1,18 @@
 #include "model/layers/embedding.h"
 
-#include "model/layers/gpt2_start.h"
-
 namespace rwkvtrain {
 
-Embedding::Embedding(const Declaration& model)
-    : table_(model.matrix("emb.weight", model.spec.vocab_size, model.spec.width,
-                          model.spec.is_gpt2() ? gpt2_start() : Initializer::uniform(1e-4))) {
+Embedding::Embedding(const Declaration& model) {
   const ModelSpec& spec = model.spec;
-  if (spec.is_gpt2()) {
-    position_table_ = model.matrix("pos.weight", spec.positions, spec.width, gpt2_start());
-  } else {
-    norm_.emplace(model.under("blocks.0"), "ln0");
+  const Architecture& architecture = model.architecture();
+  const auto declare_table = [&](const char* name, int64_t rows) {
+    return model.matrix(name, rows, spec.width, architecture.embedding_start(spec));
+  };
+  table_ = declare_table("emb.weight", spec.vocab_size);
+  if (architecture.position_encoding == PositionEncoding::Learned) {
+    position_table_ = declare_table("pos.weight", spec.positions);
   }
+  if (architecture.normalizes_embedding) norm_.emplace(model.under("blocks.0"), "ln0");
 }
 
 Embedding::Saved Embedding::forward(const Pass& pass, const Tensor& tokens,

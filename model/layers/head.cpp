@@ -6,8 +6,6 @@
 namespace rwkvtrain {
 namespace {
 
-constexpr double kL2Wrap = 1e-4;
-
 ParameterId declare_matrix(const Declaration& model) {
   const ModelSpec& spec = model.spec;
   const double ratio = static_cast<double>(spec.vocab_size) / static_cast<double>(spec.width);
@@ -19,8 +17,8 @@ ParameterId declare_matrix(const Declaration& model) {
 
 Head::Head(const Declaration& model, ParameterId embedding)
     : norm_(model, "ln_out"),
-      output_(model.spec.is_gpt2() ? embedding : declare_matrix(model)),
-      l2_wrap_(model.spec.is_gpt2() ? 0 : kL2Wrap) {}
+      output_(model.architecture().ties_head ? embedding : declare_matrix(model)),
+      l2_wrap_(model.architecture().l2_wrap) {}
 
 void Head::score(const Pass& pass, const Tensor& x, const Scoring& scoring,
                  const Tensor& d_x) const {

@@ -1,7 +1,6 @@
 #include "model/layers/mlp.h"
 
 #include "model/layers/affine.h"
-#include "model/layers/gpt2_start.h"
 #include "model/layers/norms.h"
 
 namespace rwkvtrain {
@@ -11,8 +10,10 @@ class Mlp final : public Branch {
  public:
   Mlp(const LayerNorm& norm, const Declaration& ffn)
       : norm_(norm),
-        key_(ffn, "key", ffn.spec.ffn_width, ffn.spec.width, gpt2_start()),
-        value_(ffn, "value", ffn.spec.width, ffn.spec.ffn_width, gpt2_residual_start(ffn.spec)) {}
+        key_(ffn, "key", ffn.spec.ffn_width, ffn.spec.width,
+             ffn.architecture().input_start(ffn.spec)),
+        value_(ffn, "value", ffn.spec.width, ffn.spec.ffn_width,
+               ffn.architecture().output_start(ffn.spec)) {}
 
   std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const override {
     const Tensor normed = pass.stack.push_like(x);

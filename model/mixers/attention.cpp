@@ -1,10 +1,7 @@
 #include "model/mixers/attention.h"
 
-#include <cmath>
-
 #include "model/layers/affine.h"
 #include "model/layers/branch.h"
-#include "model/layers/gpt2_start.h"
 #include "model/layers/norms.h"
 
 namespace rwkvtrain {
@@ -17,25 +14,16 @@ int64_t kv_width(const ModelSpec& spec) {
   return spec.mixer_size(kName, kKvHeads) * spec.head_size;
 }
 
-// Scores then start with a variance of 1.
-Initializer qkv_start(const ModelSpec& spec) {
-  return spec.is_gpt2() ? gpt2_start() : Initializer::normal(1 / std::sqrt(spec.width));
-}
-
-// Among RWKV-7's layers, a block starts as the identity like theirs.
-Initializer output_start(const ModelSpec& spec) {
-  return spec.is_gpt2() ? gpt2_residual_start(spec) : Initializer::constant(0);
-}
-
 class SelfAttention final : public Branch {
  public:
   SelfAttention(const LayerNorm& norm, const Declaration& att)
       : head_size_(att.spec.head_size),
-        rotary_(!att.spec.is_gpt2()),
+        rotary_(att.architecture().position_encoding == PositionEncoding::Rotary),
         norm_(norm),
         qkv_(att, "qkv", att.spec.width + 2 * kv_width(att.spec), att.spec.width,
-             qkv_start(att.spec)),
-        output_(att, "output", att.spec.width, att.spec.width, output_start(att.spec)),
+             att.architecture().input_start(att.spec)),
+        output_(att, "output", att.spec.width, att.spec.width,
+                att.architecture().output_start(att.spec)),
         cache_(att.states.add_cache(2 * kv_width(att.spec))) {}
 
   std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const override {
@@ -110,9 +98,10 @@ std::unique_ptr<Branch> make(const Declaration& block) {
 
 void validate_heads(const ModelSpec& spec) {
   const int64_t kv_heads = spec.mixer_size(kName, kKvHeads);
-  if (spec.is_gpt2() && kv_heads != spec.heads()) {
-    throw InputError(size_key(kName, kKvHeads), " is ", kv_heads,
-                     ", but GPT-2 has keys and values ", "for each of its ", spec.heads(),
+  const Architecture& architecture = find_architecture(spec.architecture);
+  if (!architecture.allows_grouped_heads && kv_heads != spec.heads()) {
+    throw InputError(size_key(kName, kKvHeads), " is ", kv_heads, ", but ", architecture.title,
+                     " has keys and values for each of its ", spec.heads(),
                      " heads; leave the key out");
   }
   if (spec.heads() % kv_heads == 0) return;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "model/spec.h"
+#include "model/architecture/model_spec.h"
 
 namespace rwkvtrain {
 

@@ -2,9 +2,10 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <vector>
+
+#include "model/parameters/initializer.h"
 
 namespace rwkvtrain {
 
@@ -21,29 +22,6 @@ constexpr std::array kGroups{Group::Matrix, Group::LowRank, Group::Vector, Group
 constexpr bool holds_matrices(Group group) {
   return group == Group::Matrix || group == Group::LowRank;
 }
-
-struct Initializer {
-  enum class Kind { ByIndex, Uniform, Normal, Orthogonal, Drawn };
-
-  Kind kind = Kind::ByIndex;
-  double scale = 0;                        // Uniform's bound, Normal's deviation, Orthogonal's gain
-  std::function<double(int64_t)> value;    // for ByIndex
-  std::function<double(double)> quantile;  // for Drawn
-
-  static Initializer by_index(std::function<double(int64_t)> value) {
-    return {Kind::ByIndex, 0, std::move(value)};
-  }
-  static Initializer constant(double value) {
-    return by_index([value](int64_t) { return value; });
-  }
-  static Initializer uniform(double bound) { return {Kind::Uniform, bound, {}}; }
-  static Initializer normal(double deviation) { return {Kind::Normal, deviation, {}}; }
-  static Initializer orthogonal(double gain) { return {Kind::Orthogonal, gain, {}}; }
-  // quantile(u), for u uniform in (0, 1].
-  static Initializer drawn(std::function<double(double)> quantile) {
-    return {Kind::Drawn, 0, {}, std::move(quantile)};
-  }
-};
 
 struct Parameter {
   std::string name;            // the official checkpoint's

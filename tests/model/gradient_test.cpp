@@ -40,7 +40,7 @@ class FiniteDifferences : public testing::TestWithParam<Case> {
     const PassOutcome outcome =
         run_model(model_, weights_, example_, {.purpose = Purpose::Evaluation});
     const int64_t vocabulary = model_.spec().vocab_size;
-    const double l2_wrap = model_.spec().is_gpt2() ? 0 : 1e-4;
+    const double l2_wrap = model_.spec().architecture == kGpt2Architecture ? 0 : 1e-4;
     double total = 0;
     for (size_t row = 0; row < outcome.losses.size(); ++row) {
       if (example_.targets[row] < 0) continue;

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "data/text_tokens.h"
+#include "model/architecture/architecture.h"
 #include "model/io/gguf.h"
 #include "model/io/hugging_face_layout.h"
 #include "model/io/pth_writer.h"
@@ -104,7 +105,7 @@ class Exporter {
     if (!spec().is_plain_rwkv7()) {
       throw InputError("a .pth can hold only a plain RWKV-7, since it has no place for the sizes ",
                        "of other mixers; export this model as a ",
-                       spec().is_gpt2() ? "Hugging Face folder" : ".safetensors");
+                       find_architecture(spec().architecture).export_format);
     }
     write_output([&](const ByteSink& sink) {
       write_pth(official_tensors(model_, dtype_), sink, with_chat_style({}));

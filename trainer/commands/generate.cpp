@@ -152,8 +152,7 @@ int run_generate(const GenerateOptions& options) {
     throw InputError("no tokenizer is known for ", options.model, ", whose vocabulary has ",
                      file.spec().vocab_size,
                      " ids. Add --tokenizer FILE, which for the released models is ",
-                     file.spec().is_gpt2() ? "their tokenizer.json" : "rwkv_vocab_v20230424.txt",
-                     ", or --tokenizer bytes");
+                     model.architecture().released_vocabulary, ", or --tokenizer bytes");
   }
   const auto tokenizer = open_tokenizer_for(tokenizer_name, file.spec().vocab_size);
 

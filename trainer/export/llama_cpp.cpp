@@ -1,6 +1,7 @@
 #include "trainer/export/llama_cpp.h"
 
 #include "data/chat.h"
+#include "model/architecture/architecture.h"
 #include "model/core/errors.h"
 #include "model/core/hash.h"
 #include "model/io/renaming.h"
@@ -135,7 +136,7 @@ void check_llama_cpp_runs(const ModelSpec& spec) {
   if (!spec.is_plain_rwkv7()) {
     throw InputError("a GGUF can hold only a plain RWKV-7, since llama.cpp runs none of our other ",
                      "mixers or hybrids; export this model as a ",
-                     spec.is_gpt2() ? "Hugging Face folder" : ".safetensors");
+                     find_architecture(spec.architecture).export_format);
   }
   // Its kernels step through a head a whole vector register at a time, and do not check.
   if (spec.head_size != 64 && spec.head_size != 128) {
