@@ -12,43 +12,31 @@ ModelSpec validated(ModelSpec spec) {
   return spec;
 }
 
-Tensor measure_matrices(const Pass& pass) {
-  MeasureFp8 op;
-  for (const Parameter& parameter : pass.weights.table()) {
-    const auto id = static_cast<ParameterId>(op.values.size());
-    op.values.push_back(parameter.is_block_matrix() ? pass.weights[id].value : Tensor());
-  }
-  op.scales = pass.push_scales(std::ssize(op.values));
-  pass.run(op);
-  return op.scales;
-}
-
-// All but those of the blocks' large matrices.
-void clear_small_gradients(const Pass& pass) {
-  const ParameterTable& table = pass.weights.table();
-  int64_t start = 0;
-  const auto clear_up_to = [&](int64_t end) {
-    if (end > start) pass.run(Zero{pass.weights.gradients().view(start, 1, end - start)});
-  };
-  for (const Parameter& parameter : table) {
-    if (!parameter.is_block_matrix() || parameter.unused) continue;
-    const Range range = table.range(parameter);
-    clear_up_to(range.offset);
-    start = range.offset + range.size;
-  }
-  clear_up_to(table.flat_size());
+// Runs `work` while the pass has a block's matrices on loan from the store.
+template <class Work>
+void with_block(const Pass& pass, size_t index, Direction direction, Work work) {
+  const auto block = static_cast<int64_t>(index);
+  pass.weights.lend(block, direction);
+  work();
+  pass.weights.take_back(block, direction);
 }
 
 }  // namespace
 
-LanguageModel::LanguageModel(ModelSpec spec)
+LanguageModel::LanguageModel(ModelSpec spec, TrainingChoice trains)
     : spec_(validated(std::move(spec))),
+      parameters_(std::move(trains)),
       embedding_(declaration("")),
       blocks_(declare_blocks()),
-      head_(declaration(""), embedding_.table()) {}
+      head_(declaration(""), embedding_.table()) {
+  for (const Parameter& parameter : parameters_) {
+    require(parameter.trains || parameter.is_matrix(),
+            "the backward kernels write the gradient of every vector");
+  }
+}
 
-Declaration LanguageModel::declaration(std::string prefix, int64_t layer) {
-  return {spec_, layer, std::move(prefix), parameters_, states_};
+Declaration LanguageModel::declaration(std::string prefix, std::optional<int64_t> block) {
+  return {spec_, block, std::move(prefix), parameters_, states_};
 }
 
 std::vector<Block> LanguageModel::declare_blocks() {
@@ -73,13 +61,15 @@ Tensor LanguageModel::last_hidden(Pass& pass, const Tensor& tokens, bool decode)
   Tensor next = pass.push(spec_.width);
   number_positions(pass);
   embedding_.forward(pass, tokens, x);
-  for (const Block& block : blocks_) {
+  for (size_t i = 0; i < blocks_.size(); ++i) {
     const Stack::Scope activations(pass.stack);
-    if (decode) {
-      block.decode(pass, x, next);
-    } else {
-      block.forward(pass, x, next);
-    }
+    with_block(pass, i, Direction::Forward, [&] {
+      if (decode) {
+        blocks_[i].decode(pass, x, next);
+      } else {
+        blocks_[i].forward(pass, x, next);
+      }
+    });
     std::swap(x, next);
   }
   return x;
@@ -102,8 +92,9 @@ void LanguageModel::train(Pass pass, const Tensor& tokens, const Scoring& scorin
                           const StageDone& stage_done) const {
   const Stack::Scope scope(pass.stack);
   pass.fp8 = pass.backend().info().fp8;
-  if (pass.fp8) pass.weight_scales = measure_matrices(pass);
-  if (pass.starts_gradients) clear_small_gradients(pass);
+  pass.weight_scales = pass.push_scales(parameters_.size());
+  if (pass.fp8) pass.weights.measure_fp8_scales(pass.weight_scales);
+  if (pass.starts_gradients) pass.weights.clear_small_gradients();
   if (spec_.uses("rwkv7")) {
     pass.v_first = pass.push(spec_.width);
     pass.d_v_first = pass.push(spec_.width);
@@ -119,7 +110,8 @@ void LanguageModel::train(Pass pass, const Tensor& tokens, const Scoring& scorin
   for (size_t i = 0; i < blocks_.size(); ++i) {
     std::optional<Stack::Scope> forget;
     if (recompute) forget.emplace(pass.stack);
-    saved[i] = blocks_[i].forward(pass, x[i], x[i + 1]);
+    with_block(pass, i, Direction::Forward,
+               [&] { saved[i] = blocks_[i].forward(pass, x[i], x[i + 1]); });
   }
 
   int64_t stage = 0;
@@ -131,8 +123,10 @@ void LanguageModel::train(Pass pass, const Tensor& tokens, const Scoring& scorin
 
   for (size_t i = blocks_.size(); i-- > 0;) {
     const Stack::Scope activations(pass.stack);
-    if (recompute) saved[i] = blocks_[i].forward(pass, x[i], {});
-    blocks_[i].backward(pass, saved[i], d_x);
+    with_block(pass, i, Direction::Backward, [&] {
+      if (recompute) saved[i] = blocks_[i].forward(pass, x[i], {});
+      blocks_[i].backward(pass, saved[i], d_x);
+    });
     end_stage();
   }
   embedding_.backward(pass, tokens, embedded, d_x);
@@ -140,11 +134,8 @@ void LanguageModel::train(Pass pass, const Tensor& tokens, const Scoring& scorin
 }
 
 int64_t LanguageModel::backward_stage(const Parameter& parameter) const {
-  constexpr std::string_view kBlocks = "blocks.";
-  if (parameter.is_matrix() && parameter.name.starts_with(kBlocks)) {
-    return spec_.layers - std::stoll(parameter.name.substr(kBlocks.size()));
-  }
-  return parameter.name == "head.weight" ? 0 : backward_stages() - 1;
+  if (parameter.is_matrix() && parameter.block) return spec_.layers - *parameter.block;
+  return parameter.role == ParameterRole::Head ? 0 : backward_stages() - 1;
 }
 
 std::string LanguageModel::describe_stage(int64_t stage) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "model/layers/block.h"
@@ -16,7 +17,8 @@ using StageDone = std::function<void(int64_t stage)>;
 // The structure of a model. It holds no weights and belongs to no backend.
 class LanguageModel {
  public:
-  explicit LanguageModel(ModelSpec spec);
+  // `trains` may freeze matrices. Without it, every parameter trains.
+  explicit LanguageModel(ModelSpec spec, TrainingChoice trains = {});
   LanguageModel(const LanguageModel&) = delete;
   LanguageModel& operator=(const LanguageModel&) = delete;
 
@@ -45,7 +47,7 @@ class LanguageModel {
   std::string describe_stage(int64_t stage) const;  // "block 3"
 
  private:
-  Declaration declaration(std::string prefix, int64_t layer = 0);
+  Declaration declaration(std::string prefix, std::optional<int64_t> block = {});
   std::vector<Block> declare_blocks();
   void number_positions(Pass& pass) const;
   Tensor last_hidden(Pass& pass, const Tensor& tokens, bool decode) const;

@@ -7,7 +7,8 @@
 
 namespace rwkvtrain {
 
-BatchRunner::BatchRunner(const LanguageModel& model, const Weights& weights, const PassShape& shape)
+BatchRunner::BatchRunner(const LanguageModel& model, const WeightStore& weights,
+                         const PassShape& shape)
     : model_(model), weights_(weights), shape_(shape) {
   Backend& backend = weights.backend();
   const int64_t rows = shape.micro_batch * shape.context;
@@ -20,13 +21,14 @@ BatchRunner::BatchRunner(const LanguageModel& model, const Weights& weights, con
     carried_.emplace(backend, model.states(), shape.extras.carried_rows, shape.micro_batch);
   }
 
-  activations_ = allocate_for(weights, [&](const Weights& stand_in, Stack& stack) {
+  activations_ = allocate_by_dry_run(weights, [&](const WeightStore& stand_in, Stack& stack) {
     run_pass(stand_in, stack, {Purpose::Evaluation, shape.micro_batch});
-    if (weights.gradients()) run_pass(stand_in, stack, {Purpose::Training, shape.micro_batch});
+    if (weights.purpose() == Purpose::Evaluation) return;
+    run_pass(stand_in, stack, {Purpose::Training, shape.micro_batch});
   });
 }
 
-void BatchRunner::run_pass(const Weights& weights, Stack& stack, const PassKind& kind,
+void BatchRunner::run_pass(const WeightStore& weights, Stack& stack, const PassKind& kind,
                            const StageDone& stage_done) const {
   const int64_t sequences = kind.sequences;
   const auto used = [&](const Tensor& all) { return all.row_range(0, sequences * shape_.context); };
@@ -58,7 +60,7 @@ LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageD
   const double scale = 1 / static_cast<double>(std::max<int64_t>(1, loss.tokens));
   write_tensor(backend, loss_scale_, &scale, DType::F64);
 
-  const Membership& ranks = weights_.sharding().ranks();
+  const Membership& ranks = weights_.ranks();
   const int64_t begin = batch.sequences * ranks.own / ranks.count;
   const int64_t end = batch.sequences * (ranks.own + 1) / ranks.count;
   require(begin < end || purpose == Purpose::Evaluation, "a rank has no row to train on");
@@ -100,7 +102,7 @@ LossSum BatchRunner::evaluate(const Batch& batch) {
 }
 
 LossSum BatchRunner::compute_gradients(const Batch& batch, const StageDone& stage_done) {
-  require(static_cast<bool>(weights_.gradients()), "these weights cannot be trained");
+  require(weights_.purpose() == Purpose::Training, "these weights cannot be trained");
   return run_batch(batch, Purpose::Training, stage_done);
 }
 

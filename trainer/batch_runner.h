@@ -51,7 +51,7 @@ struct LossSum {
 // returns has the sum over that share, and the count of the whole batch's targets.
 class BatchRunner {
  public:
-  BatchRunner(const LanguageModel& model, const Weights& weights, const PassShape& shape);
+  BatchRunner(const LanguageModel& model, const WeightStore& weights, const PassShape& shape);
 
   // From a zero state. A carried one is left as it is.
   LossSum evaluate(const Batch& batch);
@@ -78,13 +78,13 @@ class BatchRunner {
     }
   };
 
-  void run_pass(const Weights& weights, Stack& stack, const PassKind& kind,
+  void run_pass(const WeightStore& weights, Stack& stack, const PassKind& kind,
                 const StageDone& stage_done = {}) const;
   void restart_rows(const Batch& batch, int64_t begin, int64_t end) const;
   LossSum run_batch(const Batch& batch, Purpose purpose, const StageDone& stage_done);
 
   const LanguageModel& model_;
-  const Weights& weights_;
+  const WeightStore& weights_;
   PassShape shape_;
   Buffer tokens_;
   Buffer targets_;

@@ -8,6 +8,7 @@
 #include "model/cpu/backend.h"
 #include "model/language_model.h"
 #include "model/ops/counting_backend.h"
+#include "model/parameters/weights.h"
 
 namespace rwkvtrain {
 namespace {

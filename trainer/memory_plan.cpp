@@ -13,24 +13,43 @@ constexpr int64_t kTokensToFillGpu = 2048;
 // A CPU gains nothing from more, and its memory is shared with everything else.
 constexpr int64_t kTokensToFillCpu = 8192;
 
+// The rank that needs most memory. Ranks differ in their master copies and optimizer state.
+int fullest_rank(const DeviceInfo& device, const ParameterTable& table,
+                 const PlanRequest& request) {
+  const DType wide = wide_type(device.dtype);
+  const Sharding sharding(table, {0, request.ranks});
+  std::vector<int64_t> bytes(request.ranks);
+  for (const Parameter& parameter : table) {
+    if (!parameter.trains) continue;
+    const int64_t master_copy =
+        stored_type(parameter.storage, device.dtype) == wide ? 0 : size_of(wide);
+    const Range range = table.padded_range(parameter);
+    bytes[sharding.segment_of(range).owner] +=
+        range.size * (master_copy + state_bytes_per_value(request.optimizer, parameter, wide));
+  }
+  return static_cast<int>(std::ranges::max_element(bytes) - bytes.begin());
+}
+
 MemoryPlan measure(const DeviceInfo& device, const LanguageModel& model, const PassShape& shape,
                    const PlanRequest& request) {
   const Purpose purpose = request.purpose;
   CountingBackend counter(device);
   MemoryPlan plan{shape, request.ranks};
   const auto count = [&](const Weights& weights, const BatchRunner& runner) {
-    plan.weights = weights.master().bytes() + weights.rounded().bytes();
+    plan.weights = weights.weight_bytes();
     plan.gradients = weights.gradients().bytes();
     if (runner.carried()) plan.carried_state = runner.carried()->bytes();
     plan.activations = runner.activation_bytes();
   };
   if (purpose == Purpose::Training) {
-    const int fullest = Sharding(model.parameters(), {0, request.ranks}).fullest_rank();
+    const int fullest = fullest_rank(device, model.parameters(), request);
     Learner learner(counter, model, shape, RankGroup({fullest, request.ranks}), request.optimizer);
     count(learner.weights(), learner.runner());
-    for (const NamedTensor& each : learner.optimizer().state()) {
-      plan.optimizer += each.tensor.bytes();
+    for (const Slot& slot : learner.optimizer().slots()) {
+      plan.optimizer += slot.values.buffer.bytes();
     }
+    const PackedLayout owned(learner.weights().sharding().own_ranges());
+    plan.saved = owned.size() * size_of(counter.wide_dtype()) + plan.optimizer + plan.carried_state;
   } else {
     const Weights weights(counter, model.parameters(), purpose);
     count(weights, BatchRunner(model, weights, shape));

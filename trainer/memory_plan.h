@@ -29,6 +29,8 @@ struct MemoryPlan {
   int64_t activations = 0;
   int64_t workspaces = 0;  // and the small buffers for tokens and losses
 
+  int64_t saved = 0;  // what a save copies to host memory; not a part of the total
+
   int64_t total() const {
     return weights + gradients + optimizer + carried_state + activations + workspaces;
   }

@@ -161,7 +161,7 @@ void check_tensors(const TensorFile& file, const ModelSpec& spec) {
 template <class T>
 void load_tensor(const TensorFile& file, const StoredTensor& tensor, const Parameter& parameter,
                  Weights& weights) {
-  const DType type = weights.master().dtype;
+  const DType type = weights.backend().wide_dtype();
   std::vector<T> values(tensor.size());
   tensor.read(values.data(), type);
   const auto bad =
@@ -187,7 +187,8 @@ const StoredTensor* ModelFile::find(const Parameter& parameter) const {
 }
 
 void ModelFile::load_into(Weights& weights) const {
-  const auto load = weights.master().dtype == DType::F64 ? load_tensor<double> : load_tensor<float>;
+  const auto load =
+      weights.backend().wide_dtype() == DType::F64 ? load_tensor<double> : load_tensor<float>;
   for (const Parameter& parameter : weights.table()) {
     if (const StoredTensor* tensor = tensor_for(file_, parameter)) {
       load(file_, *tensor, parameter, weights);

@@ -13,9 +13,10 @@ class Affine {
  public:
   Affine(const Declaration& parent, const std::string& name, int64_t outputs, int64_t inputs,
          Initializer start)
-      : matrix_(parent.matrix(name + ".weight", outputs, inputs, std::move(start))) {
+      : matrix_(parent.matrix(name + ".weight", ParameterRole::BlockMatrix, outputs, inputs,
+                              std::move(start))) {
     if (!parent.architecture().has_biases) return;
-    bias_ = parent.add(name + ".bias", {outputs}, Group::Vector, Initializer::constant(0));
+    bias_ = parent.vector(name + ".bias", {outputs}, Initializer::constant(0));
   }
 
   int64_t outputs(const Pass& pass) const { return matrix_.outputs(pass); }

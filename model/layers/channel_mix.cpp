@@ -12,10 +12,10 @@ class ChannelMix final : public Branch {
  public:
   ChannelMix(const LayerNorm& norm, const Declaration& ffn)
       : norm_(norm, ffn, {{"x_k", std::pow(ffn.layers_left(), 4)}}),
-        key_(ffn.matrix("key.weight", ffn.spec.ffn_width, ffn.spec.width,
-                        Initializer::orthogonal(1))),
-        value_(ffn.matrix("value.weight", ffn.spec.width, ffn.spec.ffn_width,
-                          Initializer::constant(0))) {}
+        key_(ffn.matrix("key.weight", ParameterRole::BlockMatrix, ffn.spec.ffn_width,
+                        ffn.spec.width, Initializer::orthogonal(1))),
+        value_(ffn.matrix("value.weight", ParameterRole::BlockMatrix, ffn.spec.width,
+                          ffn.spec.ffn_width, Initializer::constant(0))) {}
 
   std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const override {
     const Saved saved{norm_.forward(pass, x), pass.push_factor(key_.outputs(pass))};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "model/architecture/architecture.h"
@@ -8,48 +9,67 @@
 
 namespace rwkvtrain {
 
-// Where a layer's constructor enters its parameters and states, under its own prefix.
+// What a layer's constructor is given: the model's shape, and the tables in which it enters its
+// parameters and states. Each name that it enters gets the prefix.
 struct Declaration {
   const ModelSpec& spec;
-  int64_t layer;
-  std::string prefix;
+  std::optional<int64_t> block;  // absent for the embedding and the head
+  std::string prefix;            // "blocks.3.att."
   ParameterTable& parameters;
   StateTable& states;
-  bool unused = false;
+  bool unused = false;  // see Parameter::unused
 
   const Architecture& architecture() const { return find_architecture(spec.architecture); }
+  int64_t layer() const { return block.value_or(0); }
+
+  // Falls from 1 at the first layer to 1 / layers at the last. Initial values depend on it.
+  double layers_left() const {
+    return 1 - static_cast<double>(layer()) / static_cast<double>(spec.layers);
+  }
 
   Declaration under(const std::string& name) const {
-    return {spec, layer, prefix + name + ".", parameters, states, unused};
+    return {spec, block, prefix + name + ".", parameters, states, unused};
   }
 
   Declaration unused_if(bool condition) const {
-    return {spec, layer, prefix, parameters, states, condition};
+    return {spec, block, prefix, parameters, states, condition};
   }
 
-  ParameterId add(const std::string& name, std::vector<int64_t> shape, Group group,
-                  Initializer initializer) const {
-    return parameters.add({prefix + name, std::move(shape), group, std::move(initializer), unused});
+  ParameterId add(Parameter parameter) const {
+    parameter.name.insert(0, prefix);
+    parameter.block = block;
+    parameter.unused = unused;
+    return parameters.add(std::move(parameter));
   }
 
-  ParameterId matrix(const std::string& name, int64_t rows, int64_t cols,
+  // A matrix that is stored [outputs, inputs] and takes weight decay.
+  ParameterId matrix(const std::string& name, ParameterRole role, int64_t outputs, int64_t inputs,
                      Initializer initializer) const {
-    return add(name, {rows, cols}, Group::Matrix, std::move(initializer));
+    return add({.name = name,
+                .shape = {outputs, inputs},
+                .role = role,
+                .layout = Layout::OutputsFirst,
+                .storage = Storage::Compute,
+                .learning = {.weight_decay = true},
+                .initializer = std::move(initializer)});
+  }
+
+  ParameterId vector(const std::string& name, std::vector<int64_t> shape, Initializer initializer,
+                     Learning learning = {}) const {
+    return add({.name = name,
+                .shape = std::move(shape),
+                .learning = learning,
+                .initializer = std::move(initializer)});
   }
 
   // One value for each channel, stored [1, 1, width].
   ParameterId channels(const std::string& name, Initializer initializer,
-                       Group group = Group::Vector) const {
-    return add(name, {1, 1, spec.width}, group, std::move(initializer));
+                       Learning learning = {}) const {
+    return vector(name, {1, 1, spec.width}, std::move(initializer), learning);
   }
 
   StateId state(const std::string& name, int64_t size) const {
     return states.add(prefix + name, size);
-  }
-
-  // From 1 at the first layer down to 1 / layers at the last; the initialisation uses it.
-  double layers_left() const {
-    return 1 - static_cast<double>(layer) / static_cast<double>(spec.layers);
   }
 };
 

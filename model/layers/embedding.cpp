@@ -6,7 +6,8 @@ Embedding::Embedding(const Declaration& model) {
   const ModelSpec& spec = model.spec;
   const Architecture& architecture = model.architecture();
   const auto declare_table = [&](const char* name, int64_t rows) {
-    return model.matrix(name, rows, spec.width, architecture.embedding_start(spec));
+    return model.matrix(name, ParameterRole::Embedding, rows, spec.width,
+                        architecture.embedding_start(spec));
   };
   table_ = declare_table("emb.weight", spec.vocab_size);
   if (architecture.position_encoding == PositionEncoding::Learned) {
@@ -32,11 +33,12 @@ void Embedding::backward(const Pass& pass, const Tensor& tokens, const Saved& sa
                          const Tensor& d_out) const {
   const Tensor d_embedded = saved ? pass.stack.push_like(d_out) : d_out;
   if (saved) pass.run(NormBackward{*saved, {d_out}, d_embedded});
-  pass.run(EmbeddingBackward{tokens, d_embedded, pass.weights[table_].gradient});
-  if (position_table_) {
-    pass.run(
-        EmbeddingBackward{pass.positions, d_embedded, pass.weights[*position_table_].gradient});
-  }
+  const auto add_to_rows = [&](ParameterId table, const Tensor& rows) {
+    const Tensor gradient = pass.weights[table].gradient;
+    if (gradient) pass.run(EmbeddingBackward{rows, d_embedded, gradient});
+  };
+  add_to_rows(table_, tokens);
+  if (position_table_) add_to_rows(*position_table_, pass.positions);
 }
 
 }  // namespace rwkvtrain

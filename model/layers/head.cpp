@@ -9,7 +9,7 @@ namespace {
 ParameterId declare_matrix(const Declaration& model) {
   const ModelSpec& spec = model.spec;
   const double ratio = static_cast<double>(spec.vocab_size) / static_cast<double>(spec.width);
-  return model.matrix("head.weight", spec.vocab_size, spec.width,
+  return model.matrix("head.weight", ParameterRole::Head, spec.vocab_size, spec.width,
                       Initializer::orthogonal(0.5 * std::sqrt(std::max(1.0, ratio))));
 }
 

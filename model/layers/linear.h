@@ -42,10 +42,12 @@ class Linear {
  private:
   // Official checkpoints store ".weight" matrices [out, in], and low-rank factors [in, out].
   bool outputs_first(const Pass& pass) const {
-    return pass.weights.table()[id_].group == Group::Matrix;
+    return pass.weights.table()[id_].layout == Layout::OutputsFirst;
   }
 
-  bool is_large(const Pass& pass) const { return pass.weights.table()[id_].is_block_matrix(); }
+  bool is_large(const Pass& pass) const {
+    return pass.weights.table()[id_].role == ParameterRole::BlockMatrix;
+  }
 
   Factor matrix(const Pass& pass) const {
     return with_scale({pass.weights[id_].value, outputs_first(pass)},

@@ -5,10 +5,8 @@
 namespace rwkvtrain {
 
 LayerNorm::LayerNorm(const Declaration& parent, const std::string& name)
-    : weight_(parent.add(name + ".weight", {parent.spec.width}, Group::Vector,
-                         Initializer::constant(1))),
-      bias_(parent.add(name + ".bias", {parent.spec.width}, Group::Vector,
-                       Initializer::constant(0))) {}
+    : weight_(parent.vector(name + ".weight", {parent.spec.width}, Initializer::constant(1))),
+      bias_(parent.vector(name + ".bias", {parent.spec.width}, Initializer::constant(0))) {}
 
 Norm LayerNorm::bind(const Pass& pass, const Tensor& x) const {
   return {.sequences = pass.sequences,

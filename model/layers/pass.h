@@ -2,13 +2,13 @@
 
 #include "model/core/stack.h"
 #include "model/layers/state.h"
-#include "model/parameters/weights.h"
+#include "model/parameters/store.h"
 
 namespace rwkvtrain {
 
 // What every layer shares while one micro-batch goes through the model.
 struct Pass {
-  const Weights& weights;
+  const WeightStore& weights;
   Stack& stack;
   Sequences sequences;
   CarriedState state;

@@ -6,7 +6,7 @@
 namespace rwkvtrain {
 namespace {
 
-using Role = DeltaProjection::Role;
+using Feeds = DeltaProjection::Feeds;
 
 constexpr int64_t kMaxHeads = 8192;
 
@@ -22,7 +22,7 @@ class DeltaMixer final : public Branch {
     Matmul from_input;
     Matmul from_hidden;
     for (size_t i = 0; i < layer_.projections.size(); ++i) {
-      const auto& [role, matrix, down] = layer_.projections[i];
+      const auto& [feeds, matrix, down] = layer_.projections[i];
       if (down) from_input.products.push_back(down->forward(pass, all.normed(), all.inputs[i]));
       (down ? from_hidden : from_input)
           .products.push_back(matrix.forward(pass, all.inputs[i], all.outputs[i]));
@@ -42,7 +42,7 @@ class DeltaMixer final : public Branch {
     MatVec from_input{.norm = all.norm};
     MatVec from_hidden;
     for (size_t i = 0; i < layer_.projections.size(); ++i) {
-      const auto& [role, matrix, down] = layer_.projections[i];
+      const auto& [feeds, matrix, down] = layer_.projections[i];
       if (down) from_input.products.push_back(down->decode(pass, all.normed(), all.inputs[i]));
       (down ? from_hidden : from_input)
           .products.push_back(matrix.decode(pass, all.inputs[i], all.outputs[i]));
@@ -63,10 +63,10 @@ class DeltaMixer final : public Branch {
     const Tensor d_qkv = pass.stack.push_like(convolution.out);
 
     layer_.output.backward(pass, norm.out, d_x, d_y);
-    pass.run(GatedNormBackward{norm.norm, d_y, d_y, the(Role::Gate, d)});
+    pass.run(GatedNormBackward{norm.norm, d_y, d_y, the(Feeds::Gate, d)});
     pass.run(DeltaBackward{recurrence.rule, d_y, rule_inputs(d_qkv, d),
                            entry_of(pass.state.d_out, state_), entry_of(pass.state.d_in, state_)});
-    pass.run(ConvolutionBackward{convolution.convolution, d_qkv, each(Role::Convolved, d),
+    pass.run(ConvolutionBackward{convolution.convolution, d_qkv, each(Feeds::Convolved, d),
                                  entry_of(pass.state.d_out, window_),
                                  entry_of(pass.state.d_in, window_)});
     pass.run(NormBackward{.norm = all.norm.norm,
@@ -85,35 +85,36 @@ class DeltaMixer final : public Branch {
     const Tensor& normed() const { return norm.outs.front(); }
   };
 
-  // Of tensors that stand for the projections, those of a role.
-  std::vector<Tensor> each(Role role, const std::vector<Tensor>& tensors) const {
+  // Given a tensor for each projection, returns those whose projections feed `target`.
+  std::vector<Tensor> each(Feeds target, const std::vector<Tensor>& tensors) const {
     std::vector<Tensor> found;
     for (size_t i = 0; i < tensors.size(); ++i) {
-      if (layer_.projections[i].role == role) found.push_back(tensors[i]);
+      if (layer_.projections[i].feeds == target) found.push_back(tensors[i]);
     }
     return found;
   }
 
-  Tensor the(Role role, const std::vector<Tensor>& tensors) const {
-    const std::vector<Tensor> found = each(role, tensors);
+  Tensor the(Feeds target, const std::vector<Tensor>& tensors) const {
+    const std::vector<Tensor> found = each(target, tensors);
     return found.empty() ? Tensor() : found.front();
   }
 
   DeltaInputs rule_inputs(const Tensor& qkv, const std::vector<Tensor>& tensors) const {
-    return {qkv, the(Role::Decay, tensors), the(Role::Erase, tensors), the(Role::Write, tensors)};
+    return {qkv, the(Feeds::Decay, tensors), the(Feeds::Erase, tensors),
+            the(Feeds::Write, tensors)};
   }
 
   // Makes room for a forward pass, and runs nothing.
   Activations bind(const Pass& pass, const Tensor& x) const {
-    const Weights& weights = pass.weights;
+    const WeightStore& weights = pass.weights;
     const DeltaHeads& heads = layer_.heads;
     Activations all{.norm = {layer_.norm.bind(pass, x), {pass.stack.push_like(x)}}};
-    for (const auto& [role, matrix, down] : layer_.projections) {
+    for (const auto& [feeds, matrix, down] : layer_.projections) {
       all.inputs.push_back(down ? pass.push(down->outputs(pass)) : all.normed());
       all.outputs.push_back(pass.push(matrix.outputs(pass)));
     }
     Convolution convolution{pass.sequences, {}, entry_of(pass.state.in, window_)};
-    for (const Tensor& part : each(Role::Convolved, all.outputs)) {
+    for (const Tensor& part : each(Feeds::Convolved, all.outputs)) {
       convolution.parts.push_back({part, weights[layer_.taps[convolution.parts.size()]]});
     }
     const Tensor qkv = pass.push(heads.qkv_width());
@@ -126,7 +127,7 @@ class DeltaMixer final : public Branch {
                          .dt_bias = weights[layer_.dt_bias],
                          .saved = pass.stack.push(DType::U8, 1, saved)};
     const GatedNorm norm{.y = y,
-                         .gate = the(Role::Gate, all.outputs),
+                         .gate = the(Feeds::Gate, all.outputs),
                          .weight = weights[layer_.norm_weight],
                          .gate_bias = layer_.gate_bias ? weights[*layer_.gate_bias] : Trainable(),
                          .function = layer_.gate,
@@ -142,7 +143,7 @@ class DeltaMixer final : public Branch {
                           const std::vector<Tensor>& d_outputs) const {
     const Tensor d_normed = pass.stack.push_like(all.normed());
     for (size_t i = 0; i < d_outputs.size(); ++i) {
-      const auto& [role, matrix, down] = layer_.projections[i];
+      const auto& [feeds, matrix, down] = layer_.projections[i];
       const Tensor d_first = down ? pass.stack.push_like(all.inputs[i]) : d_outputs[i];
       if (down) matrix.backward(pass, all.inputs[i], d_outputs[i], d_first);
       const Linear& first = down ? *down : matrix;
@@ -182,34 +183,31 @@ std::unique_ptr<Branch> make_delta_mixer(const Declaration& att, DeltaLayer laye
 
 Linear declare_projection(const Declaration& att, const std::string& name, int64_t outputs,
                           int64_t inputs, double gain) {
-  return Linear(att.matrix(name + ".weight", outputs, inputs,
+  return Linear(att.matrix(name + ".weight", ParameterRole::BlockMatrix, outputs, inputs,
                            gain == 0 ? Initializer::constant(0) : Initializer::orthogonal(gain)));
 }
 
 Linear declare_narrow_projection(const Declaration& att, const std::string& name, int64_t outputs,
                                  int64_t inputs, double gain) {
-  return Linear(att.parameters.add({.name = att.prefix + name + ".weight",
-                                    .shape = {outputs, inputs},
-                                    .group = Group::Matrix,
-                                    .initializer = Initializer::orthogonal(gain),
-                                    .narrow = true}));
+  return Linear(att.matrix(name + ".weight", ParameterRole::NarrowMatrix, outputs, inputs,
+                           Initializer::orthogonal(gain)));
 }
 
 ParameterId declare_taps(const Declaration& att, const std::string& name, int64_t channels) {
-  return att.add(name + ".weight", {channels, 1, kTaps}, Group::Vector,
-                 Initializer::uniform(1 / std::sqrt(kTaps)));
+  return att.vector(name + ".weight", {channels, 1, kTaps},
+                    Initializer::uniform(1 / std::sqrt(kTaps)));
 }
 
 // exp(A_log) is uniform in (0, 16].
 ParameterId declare_a_log(const Declaration& att, const DeltaHeads& heads) {
-  return att.add("A_log", {heads.rates()}, Group::Vector,
-                 Initializer::drawn([](double u) { return std::log(16 * u); }));
+  return att.vector("A_log", {heads.rates()},
+                    Initializer::drawn([](double u) { return std::log(16 * u); }));
 }
 
 // softplus(dt_bias) is log-uniform in [0.001, 0.1].
 ParameterId declare_dt_bias(const Declaration& att, const DeltaHeads& heads) {
   const auto quantile = [](double u) { return std::log(std::expm1(0.001 * std::pow(100, u))); };
-  return att.add("dt_bias", {heads.gate_width()}, Group::Vector, Initializer::drawn(quantile));
+  return att.vector("dt_bias", {heads.gate_width()}, Initializer::drawn(quantile));
 }
 
 Mixer delta_mixer(const std::string& name, decltype(Mixer::make) make) {

@@ -15,9 +15,10 @@ namespace rwkvtrain {
 
 // matrix(x), or matrix(down(x)).
 struct DeltaProjection {
-  enum class Role { Convolved, Decay, Erase, Write, Gate };
+  // The input of the layer that the projection supplies.
+  enum class Feeds { Convolved, Decay, Erase, Write, Gate };
 
-  Role role;
+  Feeds feeds;
   Linear matrix;
   std::optional<Linear> down;
 };

@@ -8,7 +8,7 @@ namespace {
 constexpr const char* kName = "gdn2";
 
 std::unique_ptr<Branch> make(const Declaration& block) {
-  using enum DeltaProjection::Role;
+  using enum DeltaProjection::Feeds;
   const Declaration att = block.under("att");
   const DeltaHeads heads = delta_heads(block.spec, kName, /*by_channel=*/true);
   const int64_t width = block.spec.width;
@@ -34,9 +34,8 @@ std::unique_ptr<Branch> make(const Declaration& block) {
                declare_taps(att, "v_conv1d", values)},
       .a_log = declare_a_log(att, heads),
       .dt_bias = declare_dt_bias(att, heads),
-      .norm_weight =
-          att.add("o_norm.weight", {heads.value_size}, Group::Vector, Initializer::constant(1)),
-      .gate_bias = att.add("g_proj.1.bias", {values}, Group::Vector, Initializer::constant(0)),
+      .norm_weight = att.vector("o_norm.weight", {heads.value_size}, Initializer::constant(1)),
+      .gate_bias = att.vector("g_proj.1.bias", {values}, Initializer::constant(0)),
       .gate = GateFunction::Sigmoid,
       .epsilon = 1e-5,
       .output = declare_projection(att, "o_proj", width, values, 0)};

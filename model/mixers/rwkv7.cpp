@@ -24,7 +24,7 @@ struct Vectors {
 
   Vectors(const Declaration& att, bool first) {
     const ModelSpec& spec = att.spec;
-    const auto layer = static_cast<double>(att.layer);
+    const auto layer = static_cast<double>(att.layer());
     const auto layers = static_cast<double>(spec.layers);
     const double depth = spec.layers > 1 ? layer / (layers - 1) : 0;
 
@@ -44,19 +44,18 @@ struct Vectors {
     const auto value_mix = [](double across, double) { return 0.73 - 0.4 * (across - 0.5); };
     const auto key_scale = [](double across, double) { return 0.71 - 0.1 * (across - 0.5); };
 
-    w0 = att.channels("w0", profile(decay), Group::DoubleRate);
+    w0 = att.channels("w0", profile(decay), {.rate_factor = 2});
     a0 = att.channels("a0", profile(rate));
     v0 = att.unused_if(first).channels("v0", profile(value_mix));
     k_k = att.channels("k_k", profile(key_scale));
     k_a = att.channels("k_a", Initializer::constant(1.02));
-    r_k =
-        att.add("r_k", {spec.heads(), spec.head_size}, Group::Vector, Initializer::constant(-0.04));
-    norm_weight = att.add("ln_x.weight", {spec.width}, Group::Vector,
-                          Initializer::constant(std::pow((1 + layer) / layers, 0.7)));
-    norm_bias = att.add("ln_x.bias", {spec.width}, Group::Vector, Initializer::constant(0));
+    r_k = att.vector("r_k", {spec.heads(), spec.head_size}, Initializer::constant(-0.04));
+    norm_weight = att.vector("ln_x.weight", {spec.width},
+                             Initializer::constant(std::pow((1 + layer) / layers, 0.7)));
+    norm_bias = att.vector("ln_x.bias", {spec.width}, Initializer::constant(0));
   }
 
-  Wkv7Parameters bind(const Weights& w) const {
+  Wkv7Parameters bind(const WeightStore& w) const {
     return {w[w0], w[a0], w[v0], w[k_k], w[k_a], w[r_k], w[norm_weight], w[norm_bias]};
   }
 };
@@ -82,8 +81,8 @@ struct LowRankProjection {
 };
 
 bool is_first_rwkv_layer(const Declaration& block) {
-  for (int64_t layer = 0; layer < block.layer; ++layer) {
-    if (block.spec.mixer(layer) == block.spec.mixer(block.layer)) return false;
+  for (int64_t layer = 0; layer < block.layer(); ++layer) {
+    if (block.spec.mixer(layer) == block.spec.mixer(block.layer())) return false;
   }
   return true;
 }
@@ -178,15 +177,24 @@ class TimeMix final : public Branch {
   };
 
   static Linear square(const Declaration& att, const std::string& name, Initializer start) {
-    return Linear(att.matrix(name + ".weight", att.spec.width, att.spec.width, std::move(start)));
+    return Linear(att.matrix(name + ".weight", ParameterRole::BlockMatrix, att.spec.width,
+                             att.spec.width, std::move(start)));
   }
 
   void add_low_rank(const Declaration& att, const std::string& name, int64_t rank, Input input,
                     Tensor Wkv7Projections::*output, std::optional<Activation> activation) {
     const int64_t width = att.spec.width;
-    const Linear down(att.add(name + "1", {width, rank}, Group::LowRank, Initializer::constant(0)));
-    const Linear up(
-        att.add(name + "2", {rank, width}, Group::LowRank, Initializer::orthogonal(0.1)));
+    const auto factor = [&](const char* ending, int64_t inputs, int64_t outputs,
+                            Initializer start) {
+      return Linear(att.add({.name = name + ending,
+                             .shape = {inputs, outputs},
+                             .role = ParameterRole::NarrowMatrix,
+                             .layout = Layout::InputsFirst,
+                             .storage = Storage::Compute,
+                             .initializer = std::move(start)}));
+    };
+    const Linear down = factor("1", width, rank, Initializer::constant(0));
+    const Linear up = factor("2", rank, width, Initializer::orthogonal(0.1));
     if (!att.unused) low_rank_.push_back({input, output, activation, down, up});
   }
 

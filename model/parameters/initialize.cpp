@@ -49,8 +49,8 @@ void random_values(const Parameter& parameter, const Random& random, float* valu
       return cut_to_bf16(start + stream.uniform(-0.3, 0.3));
     });
   }
-  // Keeps the variance of a product's input.
-  const int64_t inputs = parameter.shape[parameter.group == Group::LowRank ? 0 : 1];
+  // A product's output then has the variance of its input.
+  const int64_t inputs = parameter.shape[parameter.layout == Layout::InputsFirst ? 0 : 1];
   const double bound = std::sqrt(3 / static_cast<double>(inputs));
   generate(parameter, random, values,
            [&](int64_t, Random& stream) { return cut_to_bf16(stream.uniform(-bound, bound)); });
@@ -58,9 +58,9 @@ void random_values(const Parameter& parameter, const Random& random, float* valu
 
 template <class Draw>
 void fill(Weights& weights, uint64_t seed, Draw draw) {
-  std::vector<float> values;  // shared, since fresh memory costs more than its values do
+  std::vector<float> values;  // reused, since touching fresh memory takes longer than filling it
   for (const Parameter& parameter : weights.table()) {
-    if (!weights.owns(parameter)) continue;
+    if (parameter.trains && !weights.owns(parameter)) continue;
     values.resize(std::max<size_t>(values.size(), parameter.size()));
     draw(parameter, Random(seed).fork(parameter.name), values.data());
     weights.write(parameter, values.data(), DType::F32);

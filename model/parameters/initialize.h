@@ -4,7 +4,7 @@
 
 #include "model/parameters/weights.h"
 
-// Of several ranks, each sets only the tensors that it owns.
+// With several ranks, each leaves out the parameters that another one owns and will send it.
 
 namespace rwkvtrain {
 

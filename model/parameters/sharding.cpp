@@ -2,27 +2,31 @@
 
 #include <algorithm>
 
+#include "model/core/errors.h"
+
 namespace rwkvtrain {
 namespace {
 
-// Vectors are too small to be worth a transfer each, so their groups stay in one piece.
+// Each matrix is a segment. Vectors are too small to be worth a transfer each, so their sections
+// stay in one piece, as all do for a single rank.
 std::vector<Segment> cut(const ParameterTable& table, int ranks) {
   std::vector<Segment> segments;
-  for (const Group group : kGroups) {
-    if (ranks == 1 || !holds_matrices(group)) {
-      if (table.range(group).size > 0) segments.push_back({table.range(group), group});
-      continue;
-    }
+  for (const Section& section : table.sections()) {
+    if (!section.trains) continue;
     for (const Parameter& parameter : table) {
-      if (parameter.group != group) continue;
-      const Range range = table.range(parameter);
-      segments.push_back({{range.offset, round_up(range.size, ParameterTable::kAlignment)}, group});
+      if (&table.section_of(parameter) != &section) continue;
+      const Range range = table.padded_range(parameter);
+      if (range.offset == section.range.offset || (ranks > 1 && parameter.is_matrix())) {
+        segments.push_back({range});
+      } else {
+        segments.back().range.size += range.size;
+      }
     }
   }
   return segments;
 }
 
-// The largest first, each to the rank that has least.
+// Deals the segments out from the largest down, each to the rank that has the fewest values.
 void choose_owners(std::vector<Segment>& segments, int ranks) {
   std::vector<Segment*> by_size;
   by_size.reserve(segments.size());
@@ -41,29 +45,24 @@ void choose_owners(std::vector<Segment>& segments, int ranks) {
 }  // namespace
 
 Sharding::Sharding(const ParameterTable& table, Membership ranks)
-    : ranks_(ranks), segments_(cut(table, ranks.count)), shard_sizes_(ranks.count) {
+    : ranks_(ranks), segments_(cut(table, ranks.count)) {
   choose_owners(segments_, ranks.count);
-  for (Segment& segment : segments_) {
-    segment.shard_offset = shard_sizes_[segment.owner];
-    shard_sizes_[segment.owner] += segment.range.size;
-    if (holds_matrices(segment.group)) shard_matrix_size_ = shard_size();
+}
+
+std::vector<Range> Sharding::own_ranges() const {
+  std::vector<Range> ranges;
+  for (const Segment& segment : segments_) {
+    if (segment.owner == ranks_.own) ranges.push_back(segment.range);
   }
+  return ranges;
 }
 
 const Segment& Sharding::segment_of(const Range& range) const {
-  return *std::partition_point(segments_.begin(), segments_.end(), [&](const Segment& segment) {
-    return segment.range.offset + segment.range.size <= range.offset;
-  });
-}
-
-int64_t Sharding::shard_offset(const Range& range) const {
-  const Segment& segment = segment_of(range);
-  return segment.shard_offset + range.offset - segment.range.offset;
-}
-
-int Sharding::fullest_rank() const {
-  return static_cast<int>(std::max_element(shard_sizes_.begin(), shard_sizes_.end()) -
-                          shard_sizes_.begin());
+  const auto segment =
+      std::partition_point(segments_.begin(), segments_.end(),
+                           [&](const Segment& each) { return each.range.end() <= range.offset; });
+  require(segment != segments_.end(), "a frozen parameter is in no segment");
+  return *segment;
 }
 
 }  // namespace rwkvtrain

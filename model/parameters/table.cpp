@@ -2,19 +2,51 @@
 
 #include <algorithm>
 #include <numeric>
-
-#include "model/core/tensor.h"
+#include <tuple>
 
 namespace rwkvtrain {
+namespace {
+
+// Takes a Parameter or a Section. The gradient's norm is summed in this order, so changing it
+// changes a run's bits.
+template <class T>
+auto section_key(const T& item) {
+  return std::tuple(!item.trains, item.storage, !item.learning.weight_decay,
+                    item.learning.rate_factor);
+}
+
+// The parameter's section, or the place where that belongs.
+template <class Sections>
+auto find_section(Sections& sections, const Parameter& parameter) {
+  return std::find_if(sections.begin(), sections.end(), [&](const Section& section) {
+    return section_key(section) >= section_key(parameter);
+  });
+}
+
+}  // namespace
 
 int64_t Parameter::size() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+Tensor Parameter::shaped(const Tensor& row) const {
+  const int64_t rows = is_matrix() ? shape.front() : 1;
+  return row.view(0, rows, size() / rows);
+}
+
 ParameterId ParameterTable::add(Parameter parameter) {
-  int64_t& group_size = group_sizes_[static_cast<size_t>(parameter.group)];
-  parameter.offset_in_group = group_size;
-  group_size += round_up(parameter.size(), kAlignment);
+  if (trains_) parameter.trains = trains_(parameter);
+  auto section = find_section(sections_, parameter);
+  if (section == sections_.end() || section_key(*section) != section_key(parameter)) {
+    section = sections_.insert(section, {parameter.trains, parameter.storage, parameter.learning});
+  }
+  parameter.offset_in_section = section->range.size;
+  section->range.size += round_up(parameter.size(), kAlignment);
+  int64_t offset = 0;
+  for (Section& each : sections_) {
+    each.range.offset = offset;
+    offset = each.range.end();
+  }
   entries_.push_back(std::move(parameter));
   return static_cast<ParameterId>(entries_.size() - 1);
 }
@@ -24,17 +56,26 @@ const Parameter* ParameterTable::find(const std::string& name) const {
   return found == end() ? nullptr : &*found;
 }
 
-Range ParameterTable::range(Group group) const {
-  const auto* size = &group_sizes_[static_cast<size_t>(group)];
-  return {std::accumulate(group_sizes_.data(), size, int64_t{0}), *size};
+const Section& ParameterTable::section_of(const Parameter& parameter) const {
+  return *find_section(sections_, parameter);
 }
 
 Range ParameterTable::range(const Parameter& parameter) const {
-  return {range(parameter.group).offset + parameter.offset_in_group, parameter.size()};
+  return {section_of(parameter).range.offset + parameter.offset_in_section, parameter.size()};
+}
+
+Range ParameterTable::padded_range(const Parameter& parameter) const {
+  return {range(parameter).offset, round_up(parameter.size(), kAlignment)};
 }
 
 int64_t ParameterTable::flat_size() const {
-  return std::accumulate(group_sizes_.begin(), group_sizes_.end(), int64_t{0});
+  return sections_.empty() ? 0 : sections_.back().range.end();
+}
+
+int64_t ParameterTable::trained_size() const {
+  int64_t size = 0;
+  for (const Section& section : sections_) size += section.trains ? section.range.size : 0;
+  return size;
 }
 
 int64_t ParameterTable::parameter_count() const {

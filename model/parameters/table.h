@@ -1,58 +1,98 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "model/core/tensor.h"
 #include "model/parameters/initializer.h"
 
 namespace rwkvtrain {
 
-// How the optimizer treats a tensor. The flat buffers hold the groups in this order, and the first
-// two are the ones that matrix products read.
-enum class Group {
-  Matrix,      // takes weight decay
-  LowRank,     // no decay
-  Vector,      // no decay
-  DoubleRate,  // a vector that learns at twice the rate
+// What a parameter does in the model.
+enum class ParameterRole {
+  Embedding,     // its rows are looked up by token or by position
+  Head,          // gives the logits
+  BlockMatrix,   // one of a block's large matrices, which alone use fp8 and Muon
+  NarrowMatrix,  // a low-rank factor, or a gate with one output for each head
+  Vector,        // applied channel by channel: norms, biases, mixes and convolution taps
 };
-constexpr std::array kGroups{Group::Matrix, Group::LowRank, Group::Vector, Group::DoubleRate};
 
-constexpr bool holds_matrices(Group group) {
-  return group == Group::Matrix || group == Group::LowRank;
+// How operations read a parameter's shape.
+enum class Layout {
+  OutputsFirst,  // a matrix [outputs, inputs], as PyTorch's Linear stores it
+  InputsFirst,   // a matrix [inputs, outputs], as RWKV-7 stores its low-rank factors
+  Flat,          // one row, whatever the shape
+};
+
+// The form in which the values that operations read are held.
+enum class Storage {
+  Compute,  // the type of the activations, which matrix products need
+  Wide,     // fp32 even in a bf16 run
+};
+
+// The type of stored values, given that of the activations.
+constexpr DType stored_type(Storage storage, DType activations) {
+  return storage == Storage::Compute ? activations : wide_type(activations);
 }
 
+// How the optimizer's settings apply to a parameter.
+struct Learning {
+  bool weight_decay = false;
+  double rate_factor = 1;  // multiplies the learning rate
+};
+
 struct Parameter {
-  std::string name;            // the official checkpoint's
-  std::vector<int64_t> shape;  // likewise
-  Group group = Group::Vector;
+  std::string name;              // as in the official checkpoints; nothing is deduced from it
+  std::vector<int64_t> shape;    // likewise
+  std::optional<int64_t> block;  // absent for the embedding, the head and their norms
+  ParameterRole role = ParameterRole::Vector;
+  Layout layout = Layout::Flat;
+  Storage storage = Storage::Wide;
+  Learning learning;
   Initializer initializer;
-  bool unused = false;  // kept for other programs' sake: it has no gradient, and files may lack it
-  bool narrow = false;  // a low-rank factor or a gate for each head, though stored as a ".weight"
-  int64_t offset_in_group = 0;
+  bool trains = true;   // a frozen parameter has no gradient, master copy or optimizer state
+  bool unused = false;  // only other programs need it: its gradient is zero, and files may lack it
+  int64_t offset_in_section = 0;  // set by the table
 
   int64_t size() const;
-  bool is_matrix() const { return holds_matrices(group); }
-  // The large matrices inside the blocks, which Muon and fp8 take.
-  bool is_block_matrix() const {
-    return group == Group::Matrix && !narrow && name.starts_with("blocks.");
-  }
+  bool is_matrix() const { return layout != Layout::Flat; }
+  // Views a row of size() values in the shape that operations read. An absent row stays absent.
+  Tensor shaped(const Tensor& row) const;
 };
 
 enum class ParameterId : size_t {};
 
-// A stretch of the flat buffers, in elements.
+// A stretch of a table's flat layout, in elements.
 struct Range {
   int64_t offset = 0;
   int64_t size = 0;
+
+  int64_t end() const { return offset + size; }
 };
 
-// Every trainable tensor of a model, and its place in the flat buffers of weights, gradients and
-// optimizer moments. The padding between tensors is zero and stays zero.
+// All the parameters that are stored and updated alike. They lie together in the flat layout, so
+// that one kernel launch can update them.
+struct Section {
+  bool trains = true;
+  Storage storage = Storage::Wide;
+  Learning learning;
+  Range range;
+};
+
+// Chooses the parameters that train, and so freezes the others.
+using TrainingChoice = std::function<bool(const Parameter&)>;
+
+// Every parameter of a model, and its place in the flat layout that weights, gradients and
+// optimizer state share. The padding between parameters is zero and stays zero.
 class ParameterTable {
  public:
-  static constexpr int64_t kAlignment = 128;  // of each tensor: 256 bytes of bf16
+  static constexpr int64_t kAlignment = 128;  // of each parameter, in elements: 256 bytes of bf16
+
+  // Without a choice, every parameter trains.
+  explicit ParameterTable(TrainingChoice trains = {}) : trains_(std::move(trains)) {}
 
   ParameterId add(Parameter parameter);
 
@@ -60,15 +100,22 @@ class ParameterTable {
   const Parameter* find(const std::string& name) const;
   auto begin() const { return entries_.begin(); }
   auto end() const { return entries_.end(); }
+  int64_t size() const { return std::ssize(entries_); }
 
-  Range range(Group group) const;
+  // In the order of the layout, where those that train come first.
+  const std::vector<Section>& sections() const { return sections_; }
+  const Section& section_of(const Parameter& parameter) const;
+
   Range range(const Parameter& parameter) const;
-  int64_t flat_size() const;        // with padding
-  int64_t parameter_count() const;  // without
+  Range padded_range(const Parameter& parameter) const;  // up to the next parameter
+  int64_t flat_size() const;                             // with padding
+  int64_t trained_size() const;                          // with padding
+  int64_t parameter_count() const;                       // of values, without padding
 
  private:
+  TrainingChoice trains_;
   std::vector<Parameter> entries_;
-  std::array<int64_t, kGroups.size()> group_sizes_{};
+  std::vector<Section> sections_;
 };
 
 }  // namespace rwkvtrain

@@ -1,56 +1,103 @@
 #include "model/parameters/weights.h"
 
-#include "model/core/errors.h"
-
 namespace rwkvtrain {
 
 Weights::Weights(Backend& backend, const ParameterTable& table, Purpose purpose, Membership ranks)
-    : backend_(backend), table_(table), sharding_(table, ranks) {
-  const bool rounds = backend.dtype() != backend.wide_dtype();
-  const int64_t matrices = table.range(Group::Vector).offset;
-  const int64_t left_to_others = rounds ? matrices - sharding_.shard_matrix_size() : 0;
-  master_ = backend.allocate_zeros(backend.wide_dtype(), 1, table.flat_size() - left_to_others);
-  if (rounds) rounded_ = backend.allocate_zeros(backend.dtype(), 1, matrices);
-  if (purpose == Purpose::Training) {
-    gradients_ = backend.allocate_zeros(backend.wide_dtype(), 1, table.flat_size());
+    : WeightStore(backend, table, purpose, ranks), sharding_(table, ranks) {
+  std::map<Storage, std::vector<Range>> stored;
+  for (const Section& section : table.sections()) stored[section.storage].push_back(section.range);
+  for (const auto& [storage, ranges] : stored) {
+    values_[storage] = {backend, stored_type(storage, backend.dtype()), ranges};
   }
-}
+  if (purpose == Purpose::Evaluation) return;
 
-Tensor Weights::master(const Range& range) const {
-  if (range.offset < rounded_.size()) return shard_part(master_, range);
-  const int64_t left_to_others = table_.flat_size() - master_.size();
-  return master_.view(range.offset - left_to_others, 1, range.size);
-}
-
-Tensor Weights::part(const Tensor& flat, const Parameter& parameter) const {
-  const int64_t rows = parameter.is_matrix() ? parameter.shape.front() : 1;
-  return flat.view(table_.range(parameter).offset, rows, parameter.size() / rows);
-}
-
-Tensor Weights::shard_part(const Tensor& shard, const Range& range) const {
-  require(sharding_.owns(range), "another rank owns this tensor");
-  return shard.view(sharding_.shard_offset(range), 1, range.size);
+  std::vector<Range> narrow;
+  for (const Range& range : sharding_.own_ranges()) {
+    if (bf16_copy(range)) narrow.push_back(range);
+  }
+  master_copies_ = {backend, backend.wide_dtype(), narrow};
+  gradients_ = {backend, backend.wide_dtype(), {Range{0, table.trained_size()}}};
 }
 
 Trainable Weights::operator[](ParameterId id) const {
-  const Parameter& parameter = table_[id];
-  const Tensor values = parameter.is_matrix() ? part(rounded_ ? rounded_ : master_, parameter)
-                                              : master(table_.range(parameter));
-  return {values, part(gradients_, parameter)};
+  return {values(table()[id]), gradient(table()[id])};
 }
 
-Tensor Weights::values(const Segment& segment) const {
-  const Range& range = segment.range;
-  return holds_matrices(segment.group) && rounded_ ? rounded_.view(range.offset, 1, range.size)
-                                                   : master(range);
+void Weights::clear_small_gradients() const {
+  int64_t start = 0;
+  const auto clear_up_to = [&](int64_t end) {
+    if (end > start) backend().run(Zero{gradient(Range{start, end - start})});
+  };
+  for (const Parameter& parameter : table()) {
+    if (parameter.role != ParameterRole::BlockMatrix || !parameter.trains || parameter.unused)
+      continue;
+    const Range range = table().range(parameter);
+    clear_up_to(range.offset);
+    start = range.end();
+  }
+  clear_up_to(table().trained_size());
+}
+
+void Weights::measure_fp8_scales(const Tensor& scales) const {
+  MeasureFp8 op{.scales = scales};
+  for (const Parameter& parameter : table()) {
+    op.values.push_back(parameter.role == ParameterRole::BlockMatrix ? values(parameter)
+                                                                     : Tensor());
+  }
+  backend().run(op);
+}
+
+std::unique_ptr<WeightStore> Weights::make_like(Backend& backend) const {
+  return std::make_unique<Weights>(backend, table(), purpose(), ranks());
 }
 
 void Weights::write(const Parameter& parameter, const void* values, DType type) {
-  const bool is_rounded = parameter.is_matrix() && rounded_;
-  if (is_rounded) write_tensor(backend_, part(rounded_, parameter), values, type);
-  if (!is_rounded || owns(parameter)) {
-    write_tensor(backend_, master(table_.range(parameter)), values, type);
+  write_tensor(backend(), this->values(parameter), values, type);
+  if (const Tensor copy = master_copies_.part(table().range(parameter))) {
+    write_tensor(backend(), parameter.shaped(copy), values, type);
   }
+}
+
+Tensor Weights::values(const Range& range) const {
+  for (const auto& [storage, stored] : values_) {
+    if (const Tensor part = stored.part(range)) return part;
+  }
+  return {};
+}
+
+Tensor Weights::master(const Range& range) const {
+  return bf16_copy(range) ? master_copies_.part(range) : values(range);
+}
+
+Tensor Weights::bf16_copy(const Range& range) const {
+  const Tensor stored = values(range);
+  return stored.dtype == backend().wide_dtype() ? Tensor() : stored;
+}
+
+Tensor Weights::values(const Parameter& parameter) const {
+  return parameter.shaped(values(table().range(parameter)));
+}
+
+Tensor Weights::master(const Parameter& parameter) const {
+  return parameter.shaped(master(table().range(parameter)));
+}
+
+Tensor Weights::bf16_copy(const Parameter& parameter) const {
+  return parameter.shaped(bf16_copy(table().range(parameter)));
+}
+
+Tensor Weights::gradient(const Parameter& parameter) const {
+  return parameter.shaped(gradient(table().range(parameter)));
+}
+
+int64_t Weights::weight_bytes() const {
+  int64_t bytes = master_copies_.buffer.bytes();
+  for (const auto& [storage, stored] : values_) bytes += stored.buffer.bytes();
+  return bytes;
+}
+
+bool Weights::owns(const Parameter& parameter) const {
+  return parameter.trains && sharding_.segment_of(table().range(parameter)).owner == ranks().own;
 }
 
 }  // namespace rwkvtrain

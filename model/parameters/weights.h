@@ -1,50 +1,58 @@
 #pragma once
 
-#include "model/ops/backend.h"
+#include <map>
+
+#include "model/parameters/packed_buffer.h"
 #include "model/parameters/sharding.h"
+#include "model/parameters/store.h"
 
 namespace rwkvtrain {
 
-enum class Purpose { Training, Evaluation };
-
-// A model's weights and gradients on a backend, all zero at first. The table and the backend must
-// outlive it.
-class Weights {
+// The store that keeps all weights and gradients on the device, zero at first. In bf16, training
+// adds an fp32 master copy of the matrices that this rank updates.
+class Weights final : public WeightStore {
  public:
   Weights(Backend& backend, const ParameterTable& table, Purpose purpose, Membership ranks = {});
 
-  // What operations read: matrices in the backend's type, vectors in full precision.
-  Trainable operator[](ParameterId id) const;
-  Tensor values(const Segment& segment) const;
+  Trainable operator[](ParameterId id) const override;
+  void lend(int64_t /*block*/, Direction /*direction*/) const override {}
+  void take_back(int64_t /*block*/, Direction /*direction*/) const override {}
+  void clear_small_gradients() const override;
+  void measure_fp8_scales(const Tensor& scales) const override;
+  std::unique_ptr<WeightStore> make_like(Backend& backend) const override;
 
-  // Sets one tensor from dense host values of any floating type.
+  // Sets one parameter from dense host values of any floating type.
   void write(const Parameter& parameter, const void* values, DType type);
 
-  // Flat buffers laid out by the table, in the backend's wide type. But in bf16 the master lacks
-  // the matrices that other ranks own, so code that runs on several ranks asks it for a range.
-  const Tensor& master() const { return master_; }
+  // A range must lie inside one section, and comes back as one row. A parameter comes back in the
+  // shape that operations read. What this store does not hold is absent.
+
+  // What operations read.
+  Tensor values(const Range& range) const;
+  Tensor values(const Parameter& parameter) const;
+  // What the optimizer updates: the values themselves if they are wide, or else their master copy.
   Tensor master(const Range& range) const;
-  const Tensor& gradients() const { return gradients_; }  // absent in evaluation
-  // The matrices again in bf16, at the table's offsets; absent in other precisions.
-  const Tensor& rounded() const { return rounded_; }
+  Tensor master(const Parameter& parameter) const;
+  // The values, if they are narrower than the master. An update must then write both.
+  Tensor bf16_copy(const Range& range) const;
+  Tensor bf16_copy(const Parameter& parameter) const;
+  Tensor gradient(const Range& range) const { return gradients_.part(range); }
+  Tensor gradient(const Parameter& parameter) const;
 
-  // One tensor's part of any buffer that is laid out by the table.
-  Tensor part(const Tensor& flat, const Parameter& parameter) const;
-  // A range that this rank owns, in a buffer that holds only its shard.
-  Tensor shard_part(const Tensor& shard, const Range& range) const;
-  bool owns(const Parameter& parameter) const { return sharding_.owns(table_.range(parameter)); }
+  // Of all parameters that train, in the flat layout.
+  const Tensor& gradients() const { return gradients_.buffer; }
+  // Of the values and the master copies.
+  int64_t weight_bytes() const;
 
-  Backend& backend() const { return backend_; }
-  const ParameterTable& table() const { return table_; }
   const Sharding& sharding() const { return sharding_; }
+  // Whether this rank updates the parameter. No rank owns a frozen one.
+  bool owns(const Parameter& parameter) const;
 
  private:
-  Backend& backend_;
-  const ParameterTable& table_;
   Sharding sharding_;
-  Buffer master_;
-  Buffer rounded_;
-  Buffer gradients_;
+  std::map<Storage, PackedBuffer> values_;
+  PackedBuffer master_copies_;
+  PackedBuffer gradients_;
 };
 
 }  // namespace rwkvtrain

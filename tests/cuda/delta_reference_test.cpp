@@ -77,7 +77,7 @@ TEST_P(DeltaReference, GatedDeltaNetLayer) {
   ASSERT_EQ(gradients.size(), 10U);
   for (auto& [name, values] : gradients) {
     if (const Parameter* parameter = table.find("att." + name)) {
-      values = read(weights.part(weights.gradients(), *parameter));
+      values = read(weights.gradient(*parameter));
     }
     expect_close(name, values, stored("grad." + name));
   }

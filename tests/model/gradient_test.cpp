@@ -84,8 +84,7 @@ TEST_P(FiniteDifferences, ConfirmEveryParameterGradient) {
     const Values& gradient = outcome_.gradients.at(parameter.name);
     EXPECT_EQ(dot(gradient, gradient) == 0, parameter.unused) << parameter.name;
     expect_slope(
-        parameter.name, read_tensor(*backend_, weights_.part(weights_.master(), parameter)),
-        gradient,
+        parameter.name, read_tensor(*backend_, weights_.master(parameter)), gradient,
         [&](const Values& values) { weights_.write(parameter, values.data(), DType::F64); });
   }
 }

@@ -20,7 +20,7 @@ NamedValues initial_weights(const ModelSpec& spec, uint64_t seed) {
   initialize(weights, seed);
   NamedValues values;
   for (const Parameter& parameter : model.parameters()) {
-    values[parameter.name] = read_tensor(*backend, weights.part(weights.master(), parameter));
+    values[parameter.name] = read_tensor(*backend, weights.master(parameter));
   }
   return values;
 }

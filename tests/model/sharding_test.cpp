@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "model/language_model.h"
+#include "model/parameters/weights.h"
 
 namespace rwkvtrain {
 namespace {
@@ -37,11 +38,11 @@ TEST(Sharding, InBf16EachMasterMatrixIsOnOneRankAndAllReadEveryWeight) {
   const ParameterTable& table = model.parameters();
   constexpr int kRanks = 3;
   Bf16Memory backend;
-  int64_t master_values = 0;
+  int64_t bytes = 0;
   int64_t owned = 0;
   for (int rank = 0; rank < kRanks; ++rank) {
     Weights weights(backend, table, Purpose::Training, {rank, kRanks});
-    master_values += weights.master().size();
+    bytes += weights.weight_bytes();
     size_t index = 0;
     const auto numbered = [&](const Parameter& parameter) {
       return std::vector<double>(parameter.size(), static_cast<double>(index + 1));
@@ -54,16 +55,18 @@ TEST(Sharding, InBf16EachMasterMatrixIsOnOneRankAndAllReadEveryWeight) {
     for (const Parameter& parameter : table) {
       EXPECT_EQ(read_tensor(backend, weights[ParameterId{index}].value), numbered(parameter));
       if (weights.owns(parameter)) {
-        EXPECT_EQ(read_tensor(backend, weights.master(table.range(parameter))),
-                  numbered(parameter));
+        EXPECT_EQ(read_tensor(backend, weights.master(parameter)), numbered(parameter));
         ++owned;
       }
       ++index;
     }
   }
   EXPECT_EQ(owned, table.end() - table.begin());
-  const int64_t matrices = table.range(Group::Vector).offset;
-  EXPECT_EQ(master_values, matrices + kRanks * (table.flat_size() - matrices));
+  int64_t matrices = 0;
+  for (const Parameter& each : table)
+    matrices += each.is_matrix() ? table.padded_range(each).size : 0;
+  const int64_t vectors = table.flat_size() - matrices;
+  EXPECT_EQ(bytes, 4 * matrices + kRanks * (2 * matrices + 4 * vectors));
 }
 
 }  // namespace

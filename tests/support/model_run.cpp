@@ -104,8 +104,8 @@ void poison(Backend& backend, const Tensor& region) {
   backend.upload(region, std::vector<uint8_t>(region.bytes(), 0xff).data());
 }
 
-PassOutcome run_model(const LanguageModel& model, const Weights& weights, const Example& example,
-                      const RunOptions& options) {
+PassOutcome run_model(const LanguageModel& model, const WeightStore& weights,
+                      const Example& example, const RunOptions& options) {
   Backend& backend = weights.backend();
   const StateTable& table = model.states();
   const int64_t rows = example.sequences * example.time;
@@ -135,9 +135,10 @@ PassOutcome run_model(const LanguageModel& model, const Weights& weights, const 
     pass.starts_gradients = !options.keep_gradients;
     model.train(pass, tokens, scoring, options.recompute);
     outcome.d_state_in = read_state(backend, table, *carried.d_in);
+    size_t index = 0;
     for (const Parameter& parameter : model.parameters()) {
-      outcome.gradients[parameter.name] =
-          read_tensor(backend, weights.part(weights.gradients(), parameter));
+      const Tensor gradient = weights[ParameterId{index++}].gradient;
+      if (gradient) outcome.gradients[parameter.name] = read_tensor(backend, gradient);
     }
   }
   outcome.losses = read_tensor(backend, losses);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/language_model.h"
+#include "model/parameters/weights.h"
 
 namespace rwkvtrain::test {
 
@@ -54,7 +55,7 @@ struct RunOptions {
 // Hopper it seems to miss cuBLAS's writes, and reports the first kernel that reads a product.
 void poison(Backend& backend, const Tensor& region);
 
-PassOutcome run_model(const LanguageModel& model, const Weights& weights, const Example& example,
-                      const RunOptions& options = {});
+PassOutcome run_model(const LanguageModel& model, const WeightStore& weights,
+                      const Example& example, const RunOptions& options = {});
 
 }  // namespace rwkvtrain::test

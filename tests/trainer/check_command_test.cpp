@@ -38,8 +38,8 @@ void write_random_model(const fs::path& path, int64_t vocabulary) {
   check::random_weights(weights, 7);
   std::vector<StoredTensor> tensors;
   for (const Parameter& parameter : model.parameters()) {
-    tensors.push_back({parameter.name, DType::F32, parameter.shape,
-                       weights.part(weights.master(), parameter).data});
+    tensors.push_back(
+        {parameter.name, DType::F32, parameter.shape, weights.master(parameter).data});
   }
   write_safetensors(path, tensors);
 }

@@ -65,9 +65,7 @@ TEST_P(MuonSteps, AgreeWithDoubleAndLeaveTheRestToAdamW) {
   Optimizer adamw(by_adamw);
   randomize(weights, 1);
   randomize(by_adamw, 1);
-  const auto read = [&](const Tensor& flat, const Parameter& parameter) {
-    return read_tensor(*backend, weights.part(flat, parameter));
-  };
+  const auto read = [&](const Tensor& tensor) { return read_tensor(*backend, tensor); };
 
   const OptimizerSettings settings{.weight_decay = 0.1, .muon_momentum = 0.8, .muon_lr_factor = 2};
   Random random(3);
@@ -78,27 +76,25 @@ TEST_P(MuonSteps, AgreeWithDoubleAndLeaveTheRestToAdamW) {
       Values gradient(parameter.size());
       for (double& value : gradient) value = random.normal();
       for (const Weights* side : {&weights, &by_adamw}) {
-        write_tensor(*backend, side->part(side->gradients(), parameter), gradient.data(),
-                     DType::F64);
+        write_tensor(*backend, side->gradient(parameter), gradient.data(), DType::F64);
       }
-      before[parameter.name] = read(weights.master(), parameter);
+      before[parameter.name] = read(weights.master(parameter));
     }
     const double norm = 1 / lr;  // so that each step is clipped differently
     muon.update(settings, lr, norm);
     adamw.update(settings, lr, norm);
 
     for (const Parameter& parameter : table) {
-      Values change = read(weights.master(), parameter);
+      Values change = read(weights.master(parameter));
       if (!parameter.name.starts_with("blocks.") || !parameter.name.ends_with(".weight") ||
           parameter.shape.size() != 2) {
-        EXPECT_TRUE(change == read(by_adamw.master(), parameter)) << parameter.name;
+        EXPECT_TRUE(change == read(by_adamw.master(parameter))) << parameter.name;
         continue;
       }
       if (bf16) {
-        EXPECT_LT(relative_error(read(weights.rounded(), parameter), change), 0.004);
+        EXPECT_LT(relative_error(read(weights.bf16_copy(parameter)), change), 0.004);
       }
-      Matrix direction{parameter.shape[0], parameter.shape[1],
-                       read(weights.gradients(), parameter)};
+      Matrix direction{parameter.shape[0], parameter.shape[1], read(weights.gradient(parameter))};
       Values& momentum = momenta.try_emplace(parameter.name, parameter.size()).first->second;
       for (size_t i = 0; i < momentum.size(); ++i) {
         momentum[i] = 0.8 * momentum[i] + direction.values[i] / norm;
@@ -116,6 +112,17 @@ TEST_P(MuonSteps, AgreeWithDoubleAndLeaveTheRestToAdamW) {
     }
   }
   EXPECT_EQ(momenta.size(), 6U);
+
+  // Muon's matrices have a momentum and no other state.
+  for (const Parameter& parameter : table) {
+    std::vector<Tensor> state;
+    for (const Slot& slot : muon.slots()) {
+      if (const Tensor part = slot.values.part(table.range(parameter))) state.push_back(part);
+    }
+    ASSERT_EQ(state.size(), momenta.contains(parameter.name) ? 1U : 2U) << parameter.name;
+    if (state.size() == 2) continue;
+    EXPECT_LT(relative_error(read(state[0]), momenta.at(parameter.name)), 1e-4) << parameter.name;
+  }
 }
 
 INSTANTIATE_FOR_DEVICES(MuonSteps);

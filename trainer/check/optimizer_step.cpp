@@ -1,10 +1,12 @@
 #include "trainer/check/optimizer_step.h"
 
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "model/core/random.h"
 #include "model/core/text.h"
+#include "trainer/optim/muon.h"
 #include "trainer/optim/optimizer.h"
 
 namespace rwkvtrain::check {
@@ -25,15 +27,19 @@ struct Side {
 
   Backend& backend() const { return weights.backend(); }
 
-  std::vector<float> read(const Tensor& flat, const Parameter& parameter) const {
-    std::vector<float> values(parameter.size());
-    read_tensor(backend(), weights.part(flat, parameter), values.data(), DType::F32);
+  std::vector<float> read(const Tensor& tensor) const {
+    std::vector<float> values(tensor.size());
+    read_tensor(backend(), tensor, values.data(), DType::F32);
     return values;
   }
 
-  void write(const Tensor& flat, const Parameter& parameter,
-             const std::vector<float>& values) const {
-    write_tensor(backend(), weights.part(flat, parameter), values.data(), DType::F32);
+  void write(const Tensor& tensor, const std::vector<float>& values) const {
+    write_tensor(backend(), tensor, values.data(), DType::F32);
+  }
+
+  // Absent if the slot holds nothing for this parameter.
+  Tensor state(size_t slot, const Parameter& parameter) const {
+    return parameter.shaped(optimizer.slots()[slot].values.part(weights.table().range(parameter)));
   }
 };
 
@@ -41,38 +47,58 @@ struct Side {
 // both sides start as if in mid-run, with moments of the gradient's magnitude.
 void start_alike(const Side& tested, const Side& reference, const Parameter& parameter,
                  Random random) {
-  std::vector<float> values = reference.read(reference.weights.gradients(), parameter);
+  std::vector<float> values = reference.read(reference.weights.gradient(parameter));
   const double mean_square = std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
                              static_cast<double>(values.size());
-  const auto write_both = [&](const auto& buffer_of) {
-    for (const Side* side : {&tested, &reference}) side->write(buffer_of(*side), parameter, values);
-  };
-  write_both([](const Side& side) { return side.weights.gradients(); });
+  for (const Side* side : {&tested, &reference})
+    side->write(side->weights.gradient(parameter), values);
 
   const double typical = std::sqrt(mean_square);
-  for (float& value : values) value = static_cast<float>(typical * random.uniform(-1, 1));
-  write_both([](const Side& side) { return side.optimizer.state()[0].tensor; });
-  for (float& value : values) value = static_cast<float>(mean_square * random.uniform(0.05, 0.15));
-  write_both([](const Side& side) { return side.optimizer.state()[1].tensor; });
+  const std::vector<Slot>& slots = reference.optimizer.slots();
+  for (size_t slot = 0; slot < slots.size(); ++slot) {
+    if (!reference.state(slot, parameter)) continue;
+    const bool squared = slots[slot].type.estimates == SlotType::Estimates::SquaredGradient;
+    for (float& value : values) {
+      value = static_cast<float>(squared ? mean_square * random.uniform(0.05, 0.15)
+                                         : typical * random.uniform(-1, 1));
+    }
+    for (const Side* side : {&tested, &reference})
+      side->write(side->state(slot, parameter), values);
+  }
 }
 
 std::vector<double> change(const Side& side, const Parameter& parameter,
                            const std::vector<float>& before) {
-  std::vector<double> values =
-      read_tensor(side.backend(), side.weights.part(side.weights.master(), parameter));
+  std::vector<double> values = read_tensor(side.backend(), side.weights.master(parameter));
   for (size_t i = 0; i < values.size(); ++i) values[i] -= before[i];
   return values;
 }
 
-// The copy that matrix products read must be the new weights, rounded to nearest.
+// The bf16 copy must be the new weights, rounded to nearest.
 RelativeError rounding_error(const Side& side, const Parameter& parameter) {
-  const Tensor copy = side.weights.part(side.weights.rounded(), parameter);
-  std::vector<char> rounded(copy.bytes());
-  read_tensor(side.backend(), side.weights.part(side.weights.master(), parameter), rounded.data(),
-              copy.dtype);
+  const Tensor copy = side.weights.bf16_copy(parameter);
+  std::vector<char> nearest(copy.bytes());
+  read_tensor(side.backend(), side.weights.master(parameter), nearest.data(), copy.dtype);
   std::vector<double> expected(copy.size());
-  convert(rounded.data(), copy.dtype, expected.data(), DType::F64, copy.size());
+  convert(nearest.data(), copy.dtype, expected.data(), DType::F64, copy.size());
   return compare(read_tensor(side.backend(), copy), expected);
+}
+
+// A finding for each parameter's part of each slot, by the slot's name.
+std::map<std::string, std::vector<Finding>> compare_slots(const Side& tested,
+                                                          const Side& reference) {
+  std::map<std::string, std::vector<Finding>> findings;
+  const std::vector<Slot>& slots = reference.optimizer.slots();
+  for (const Parameter& parameter : reference.weights.table()) {
+    for (size_t slot = 0; slot < slots.size(); ++slot) {
+      const Tensor expected = reference.state(slot, parameter);
+      if (!expected) continue;
+      const RelativeError error =
+          compare(tested.backend(), tested.state(slot, parameter), reference.backend(), expected);
+      findings[slots[slot].type.name].push_back(judge(parameter.name, error, kFp32Limit));
+    }
+  }
+  return findings;
 }
 
 Finding worst_tensor(const std::string& what, const std::vector<Finding>& findings) {
@@ -92,7 +118,7 @@ Result check_optimizer_step(Trial& tested_trial, Trial& reference_trial) {
   std::vector<std::vector<float>> before;
   for (const Parameter& parameter : table) {
     start_alike(tested, reference, parameter, random.fork(parameter.name));
-    before.push_back(reference.read(reference.weights.master(), parameter));
+    before.push_back(reference.read(reference.weights.master(parameter)));
   }
 
   const double norm = reference.optimizer.gradient_norm();
@@ -111,12 +137,12 @@ Result check_optimizer_step(Trial& tested_trial, Trial& reference_trial) {
     const std::vector<float>& old = before[changes.size() + muon_changes.size()];
     const RelativeError error =
         compare(change(tested, parameter, old), change(reference, parameter, old));
-    if (kind == OptimizerKind::Muon && parameter.is_block_matrix()) {
+    if (method_for(kind, parameter) == &kMuon) {
       muon_changes.push_back(judge(parameter.name, error, muon_limit));
     } else {
       changes.push_back(judge(parameter.name, error, kFp32Limit));
     }
-    if (tested.weights.rounded() && parameter.is_matrix()) {
+    if (tested.weights.bf16_copy(parameter)) {
       copies.push_back(judge(parameter.name, rounding_error(tested, parameter), 0));
     }
   }
@@ -127,17 +153,8 @@ Result check_optimizer_step(Trial& tested_trial, Trial& reference_trial) {
   const bool muon_passed = muon_changes.empty() || worst_of(muon_changes).passed();
   if (!muon_changes.empty())
     section.findings.push_back(worst_tensor("Muon's change", muon_changes));
-  const std::vector<NamedTensor> actual = tested.optimizer.state();
-  const std::vector<NamedTensor> expected = reference.optimizer.state();
-  for (size_t i = 0; i < actual.size(); ++i) {
-    std::vector<Finding> moments;
-    for (const Parameter& parameter : table) {
-      const RelativeError error =
-          compare(tested.backend(), tested.weights.part(actual[i].tensor, parameter),
-                  reference.backend(), reference.weights.part(expected[i].tensor, parameter));
-      moments.push_back(judge(parameter.name, error, kFp32Limit));
-    }
-    section.findings.push_back(worst_tensor(actual[i].name, moments));
+  for (const auto& [name, findings] : compare_slots(tested, reference)) {
+    section.findings.push_back(worst_tensor(name, findings));
   }
   if (!copies.empty()) section.findings.push_back(worst_tensor("bf16 copy", copies));
 

@@ -7,6 +7,7 @@
 #include "model/cpu/backend.h"
 #include "model/ops/counting_backend.h"
 #include "trainer/check/trial.h"
+#include "trainer/optim/muon.h"
 #include "trainer/optim/optimizer.h"
 
 namespace rwkvtrain::check {
@@ -39,7 +40,7 @@ double estimate_seconds(const Problem& problem, const DeviceInfo& tested, DType 
   const double passes = (reference == DType::F64 ? 4 : 2) + (tested.is_gpu ? 0 : 3.3);
   const double token = passes * pass / std::pow(threads, 0.7) + 2 * vocabulary * kSecondsPerLogit;
   const double muon =
-      problem.optimizer == OptimizerKind::Muon ? Muon::multiply_adds(model.parameters()) : 0;
+      problem.optimizer == OptimizerKind::Muon ? muon_multiply_adds(model.parameters()) : 0;
   const double muon_runs = (reference == DType::F64 ? 2 : 1) + (tested.is_gpu ? 0 : 1);
   return static_cast<double>(problem.rows()) * token + parameters * kSecondsPerParameter +
          muon_runs * muon * kSecondsPerMultiplyAdd / std::pow(threads, 0.7);

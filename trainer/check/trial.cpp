@@ -51,8 +51,7 @@ void random_weights(Weights& weights, uint64_t seed) {
   for (const Parameter& parameter : weights.table()) {
     for (const auto& [ending, factor, offset] : kTamings) {
       if (!parameter.name.ends_with(ending)) continue;
-      std::vector<double> values =
-          read_tensor(weights.backend(), weights.part(weights.master(), parameter));
+      std::vector<double> values = read_tensor(weights.backend(), weights.master(parameter));
       for (double& value : values) value = value * factor + offset;
       weights.write(parameter, values.data(), DType::F64);
     }
@@ -73,7 +72,7 @@ Trial::Trial(Backend& backend, const Problem& problem)
       losses_(backend.allocate(backend.wide_dtype(), problem.rows(), 1)),
       loss_scale_(backend.allocate(backend.wide_dtype(), 1, 1)),
       logits_(backend.allocate(backend.dtype(), problem.rows(), problem.spec.vocab_size)) {
-  activations_ = allocate_for(weights_, [&](const Weights& stand_in, Stack& stack) {
+  activations_ = allocate_by_dry_run(weights_, [&](const WeightStore& stand_in, Stack& stack) {
     for (const bool recompute : {false, true}) run_pass(stand_in, stack, {true, recompute});
   });
   backend.run(Zero{activations_});
@@ -116,7 +115,7 @@ void Trial::fill() {
   }
 }
 
-void Trial::run_pass(const Weights& weights, Stack& stack, const Scenario& scenario) const {
+void Trial::run_pass(const WeightStore& weights, Stack& stack, const Scenario& scenario) const {
   Pass pass{weights, stack, {problem_.sequences, problem_.context}};
   pass.starts_gradients = true;
   if (scenario.carried) pass.state = {&in_, &out_, &d_out_, &d_in_};
@@ -148,7 +147,7 @@ double Trial::loss() const {
 std::vector<NamedTensor> Trial::gradients() const {
   std::vector<NamedTensor> tensors;
   for (const Parameter& parameter : weights_.table()) {
-    tensors.push_back({"grad." + parameter.name, weights_.part(weights_.gradients(), parameter)});
+    tensors.push_back({"grad." + parameter.name, weights_.gradient(parameter)});
   }
   return tensors;
 }

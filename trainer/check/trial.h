@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "model/language_model.h"
+#include "model/parameters/weights.h"
 #include "trainer/check/problem.h"
 
 namespace rwkvtrain::check {
@@ -46,7 +47,7 @@ class Trial {
   std::vector<NamedTensor> state_gradients() const;  // "grad.state.blocks.0.att.shift", ...
 
  private:
-  void run_pass(const Weights& weights, Stack& stack, const Scenario& scenario) const;
+  void run_pass(const WeightStore& weights, Stack& stack, const Scenario& scenario) const;
   std::vector<NamedTensor> named(const std::string& prefix, const State& state) const;
 
   Problem problem_;

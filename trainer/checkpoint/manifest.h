@@ -16,7 +16,7 @@
 
 namespace rwkvtrain {
 
-constexpr int64_t kCheckpointFormat = 1;
+constexpr int64_t kCheckpointFormat = 2;
 constexpr int64_t kMaxManifestBytes = int64_t{4} << 20;
 constexpr int kMaxManifestDepth = 8;
 

@@ -138,15 +138,16 @@ CheckpointSearch search_checkpoints(const fs::path& run_dir) {
 void restore(const Checkpoint& checkpoint, Learner& learner) {
   const StoredTensors stored(checkpoint);
   Weights& weights = learner.weights();
-  const std::vector<NamedTensor> states = learner.optimizer().state();
   for (const Parameter& parameter : weights.table()) {
     if (!weights.owns(parameter)) continue;
     const StoredTensor& values = stored.at(parameter.name, parameter.shape);
     weights.write(parameter, values.data, values.dtype);
-    for (const NamedTensor& state : states) {
-      const StoredTensor& part = stored.at(state.name + "." + parameter.name, parameter.shape);
-      const Tensor target = weights.shard_part(state.tensor, weights.table().range(parameter));
-      write_tensor(weights.backend(), target, part.data, part.dtype);
+    // Format 1 also has a second moment, all zeros, for Muon's matrices. No slot asks for it.
+    for (const Slot& slot : learner.optimizer().slots()) {
+      const Tensor target = slot.values.part(weights.table().range(parameter));
+      if (!target) continue;
+      const StoredTensor& state = stored.at(slot.type.name + "." + parameter.name, parameter.shape);
+      write_tensor(weights.backend(), target, state.data, state.dtype);
     }
   }
   learner.optimizer().set_updates(checkpoint.manifest.progress.updates);

@@ -7,14 +7,16 @@
 namespace rwkvtrain {
 
 Snapshot::Snapshot(Learner& learner) : spec_(learner.model().spec()), source_(learner.weights()) {
-  const Tensor weights = make_room(source_.master().dtype, "", weights_);
-  for (const Segment& segment : source_.sharding().segments()) {
-    const Range& range = segment.range;
-    if (!source_.sharding().owns(range)) continue;
-    mirrors_.push_back({source_.master(range), source_.shard_part(weights, range).data});
+  const std::vector<Range> ranges = source_.sharding().own_ranges();
+  const PackedLayout owned(ranges);
+  const Tensor weights = make_room(owned, source_.backend().wide_dtype(), "", weights_);
+  for (const Range& range : ranges) {
+    mirrors_.push_back({source_.master(range), owned.part(weights, range).data});
   }
-  for (const auto& [name, state] : learner.optimizer().state()) {
-    mirrors_.push_back({state, make_room(state.dtype, name + ".", optimizer_state_).data});
+  for (const auto& [type, values] : learner.optimizer().slots()) {
+    if (!values.buffer) continue;
+    const Tensor room = make_room(values.layout, type.dtype, type.name + ".", optimizer_state_);
+    mirrors_.push_back({values.buffer, room.data});
   }
   if (const auto& carried = learner.runner().carried()) mirror(*carried);
 }
@@ -25,26 +27,27 @@ void Snapshot::mirror(const CarriedRows& carried) {
   for (size_t entry = 0; entry < carried.table().entries().size(); ++entry) {
     const Tensor& state = carried.state().tensors()[entry];
     mirrors_.push_back({state, room});
-    carried_state_.push_back({.name = carried_state_name(source_.sharding().ranks().own,
-                                                         carried.table().entries()[entry].name),
-                              .dtype = state.dtype,
-                              .shape = {state.rows, state.cols},
-                              .data = room});
+    carried_state_.push_back(
+        {.name = carried_state_name(source_.ranks().own, carried.table().entries()[entry].name),
+         .dtype = state.dtype,
+         .shape = {state.rows, state.cols},
+         .data = room});
     room += state.bytes();
   }
 }
 
-Tensor Snapshot::make_room(DType dtype, const std::string& prefix,
+Tensor Snapshot::make_room(const PackedLayout& layout, DType dtype, const std::string& prefix,
                            std::vector<StoredTensor>& tensors) {
-  const int64_t size = source_.sharding().shard_size();
+  const int64_t size = layout.size();
   memory_.push_back(source_.backend().allocate_host(std::max<int64_t>(1, size) * size_of(dtype)));
   const Tensor room(memory_.back().get(), dtype, 1, size);
   for (const Parameter& parameter : table()) {
-    if (!source_.owns(parameter)) continue;
+    const Tensor part = layout.part(room, table().range(parameter));
+    if (!part) continue;
     tensors.push_back({.name = prefix + parameter.name,
                        .dtype = dtype,
                        .shape = parameter.shape,
-                       .data = source_.shard_part(room, table().range(parameter)).data});
+                       .data = part.data});
   }
   return room;
 }

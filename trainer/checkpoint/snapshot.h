@@ -30,8 +30,9 @@ class Snapshot {
     void* copy;
   };
 
-  // Host memory for a buffer that is laid out as the shard, whose tensors it enters in the list.
-  Tensor make_room(DType dtype, const std::string& prefix, std::vector<StoredTensor>& tensors);
+  // Takes host memory for a packed buffer, and adds each parameter that lies in it to `tensors`.
+  Tensor make_room(const PackedLayout& layout, DType dtype, const std::string& prefix,
+                   std::vector<StoredTensor>& tensors);
   void mirror(const CarriedRows& carried);
 
   const ModelSpec& spec_;

@@ -1,6 +1,7 @@
 #include "trainer/checkpoint/writer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iomanip>
 
@@ -15,13 +16,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Such a checkpoint could never be trained on, and must not displace those that can.
+bool is_finite(const StoredTensor& tensor) {
+  constexpr int64_t kPiece = 4096;
+  std::array<float, kPiece> values{};
+  for (int64_t first = 0; first < tensor.size(); first += kPiece) {
+    const int64_t count = std::min(kPiece, tensor.size() - first);
+    convert(static_cast<const char*>(tensor.data) + first * size_of(tensor.dtype), tensor.dtype,
+            values.data(), DType::F32, count);
+    const auto finite = [](float value) { return std::isfinite(value); };
+    if (!std::all_of(values.begin(), values.begin() + count, finite)) return false;
+  }
+  return true;
+}
+
+// A checkpoint that is not finite could never be trained on, and must not displace those that can.
 void require_finite(const std::vector<StoredTensor>& tensors, int64_t step) {
   for (const StoredTensor& tensor : tensors) {
-    require(tensor.dtype == DType::F32, "checkpoints hold fp32");
-    const auto* values = static_cast<const float*>(tensor.data);
-    const auto* end = values + tensor.size();
-    if (std::all_of(values, end, [](float value) { return std::isfinite(value); })) continue;
+    if (is_finite(tensor)) continue;
     throw RunError("step ", step, " was not saved, since ", tensor.name,
                    " is no longer finite. Lower optimizer.lr");
   }

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "data/data_tokenizer.h"
+#include "model/parameters/weights.h"
 #include "trainer/commands/flags.h"
 #include "trainer/json_object.h"
 #include "trainer/log.h"

@@ -71,6 +71,7 @@ struct Facts {
   int64_t bytes_sent() const {
     return bytes_sent_in_step(model.parameters(), device.dtype, plan.ranks);
   }
+  int64_t checkpoint_size() const { return checkpoint_bytes(model, config.optimizer.kind()); }
   int64_t steps() const { return total_steps(config); }
   int64_t tokens() const { return steps() * config.train.batch * config.data.context; }
 };
@@ -91,7 +92,7 @@ std::string as_json(const Facts& facts) {
       .integer("memory_bytes", facts.plan.total())
       .object("memory_parts", parts)
       .integer("device_memory_bytes", facts.device.memory_bytes)
-      .integer("checkpoint_bytes", checkpoint_bytes(facts.model))
+      .integer("checkpoint_bytes", facts.checkpoint_size())
       .integer("ranks", facts.plan.ranks)
       .integer("bytes_sent_per_step", facts.bytes_sent())
       .text();
@@ -120,9 +121,8 @@ std::string as_table(const Facts& facts) {
     row(concat("  ", name), human_bytes(bytes));
   }
   if (several) row("sent", human_bytes(facts.bytes_sent()), " by each rank in a step");
-  row("checkpoint", human_bytes(checkpoint_bytes(facts.model)), " on the disk for each, and ",
-      several ? human_bytes(snapshot_bytes(facts.plan)) + " of host memory a rank"
-              : "as much host memory");
+  row("checkpoint", human_bytes(facts.checkpoint_size()), " on the disk for each, and ",
+      several ? human_bytes(facts.plan.saved) + " of host memory a rank" : "as much host memory");
   return table;
 }
 

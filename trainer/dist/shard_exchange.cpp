@@ -22,13 +22,13 @@ ShardExchange::ShardExchange(const LanguageModel& model, const Weights& weights,
       values_(model.backward_stages()),
       collectives_(connect(weights.backend(), group)) {
   for (const Parameter& parameter : weights.table()) {
+    if (!parameter.trains) continue;
     const Range range = weights.table().range(parameter);
     const Segment& segment = weights.sharding().segment_of(range);
-    if (segment.range.offset != range.offset) continue;  // added with its first tensor
+    if (segment.range.offset != range.offset) continue;  // a segment goes with its first parameter
     const int64_t stage = model.backward_stage(parameter);
-    gradients_[stage].push_back(
-        {weights.gradients().view(range.offset, 1, segment.range.size), segment.owner});
-    values_[stage].push_back({weights.values(segment), segment.owner});
+    gradients_[stage].push_back({weights.gradient(segment.range), segment.owner});
+    values_[stage].push_back({weights.values(segment.range), segment.owner});
   }
   watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
@@ -80,10 +80,14 @@ void ShardExchange::watch(const std::stop_token& stop) {
 }
 
 int64_t bytes_sent_in_step(const ParameterTable& table, DType dtype, int ranks) {
-  const int64_t wide = size_of(wide_type(dtype));
-  const int64_t matrices = table.range(Group::Vector).offset;
-  const int64_t weights = matrices * size_of(dtype) + (table.flat_size() - matrices) * wide;
-  return (table.flat_size() * wide + weights) / ranks * (ranks - 1);
+  int64_t bytes = 0;
+  for (const Section& section : table.sections()) {
+    if (!section.trains) continue;
+    const int64_t gradient_and_weight =
+        size_of(wide_type(dtype)) + size_of(stored_type(section.storage, dtype));
+    bytes += section.range.size * gradient_and_weight;
+  }
+  return bytes / ranks * (ranks - 1);
 }
 
 }  // namespace rwkvtrain

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "model/language_model.h"
+#include "model/parameters/weights.h"
 #include "trainer/dist/rank_group.h"
 
 namespace rwkvtrain {

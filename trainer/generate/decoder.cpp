@@ -9,7 +9,7 @@
 
 namespace rwkvtrain {
 
-Decoder::Decoder(const LanguageModel& model, const Weights& weights)
+Decoder::Decoder(const LanguageModel& model, const WeightStore& weights)
     : model_(model),
       weights_(weights),
       states_{State(weights.backend(), model.states(), 1),
@@ -25,7 +25,7 @@ Decoder::Decoder(const LanguageModel& model, const Weights& weights)
 void Decoder::prepare_passes() {
   const int64_t positions = model_.spec().positions;
   activations_ = {};
-  activations_ = allocate_for(weights_, [&](const Weights& stand_in, Stack& stack) {
+  activations_ = allocate_by_dry_run(weights_, [&](const WeightStore& stand_in, Stack& stack) {
     run_pass(stand_in, stack, 1, 0);
     run_pass(stand_in, stack, positions > 0 ? std::min(kPrefillChunk, positions) : kPrefillChunk,
              0);
@@ -46,7 +46,7 @@ void Decoder::upload_inputs(std::span<const int32_t> tokens) const {
   weights_.backend().upload(inputs_.row_range(0, std::ssize(inputs)), inputs.data());
 }
 
-void Decoder::run_pass(const Weights& weights, Stack& stack, int64_t time, size_t from) const {
+void Decoder::run_pass(const WeightStore& weights, Stack& stack, int64_t time, size_t from) const {
   const Pass pass{.weights = weights,
                   .stack = stack,
                   .sequences = {1, time},

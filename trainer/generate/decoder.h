@@ -15,7 +15,7 @@ class Decoder {
   static constexpr int64_t kPrefillChunk = 512;
   static constexpr int64_t kFirstCapacity = 1024;  // of the cache
 
-  Decoder(const LanguageModel& model, const Weights& weights);
+  Decoder(const LanguageModel& model, const WeightStore& weights);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
@@ -37,11 +37,11 @@ class Decoder {
  private:
   void prepare_passes();
   void upload_inputs(std::span<const int32_t> tokens) const;
-  void run_pass(const Weights& weights, Stack& stack, int64_t time, size_t from) const;
+  void run_pass(const WeightStore& weights, Stack& stack, int64_t time, size_t from) const;
   void run_pass(int64_t time, size_t from) const;
 
   const LanguageModel& model_;
-  const Weights& weights_;
+  const WeightStore& weights_;
   std::array<State, 2> states_;  // a pass reads one and writes the other
   size_t current_ = 0;
   Cache cache_;

@@ -4,102 +4,82 @@
 #include <cmath>
 #include <numeric>
 
+#include "trainer/optim/adamw.h"
+#include "trainer/optim/muon.h"
+
 namespace rwkvtrain {
 namespace {
 
-// In as few pieces as can be, which for a single rank is one.
-std::vector<Tensor> own_gradients(const Weights& weights) {
-  std::vector<Tensor> pieces;
-  int64_t end = -1;
-  for (const Segment& segment : weights.sharding().segments()) {
-    const auto [offset, size] = segment.range;
-    if (!weights.sharding().owns(segment.range)) continue;
-    const int64_t before = offset == end ? pieces.back().size() : 0;
-    if (offset == end) pieces.pop_back();
-    pieces.push_back(weights.gradients().view(offset - before, 1, before + size));
-    end = offset + size;
+// A parameter goes to the first of these that takes it.
+std::vector<const Method*> methods_of(OptimizerKind kind) {
+  switch (kind) {
+    case OptimizerKind::Muon:
+      return {&kMuon, &kAdamW};
+    case OptimizerKind::AdamW:
+      break;
   }
-  return pieces;
-}
-
-// What this rank owns, but for Muon's matrices.
-std::vector<Segment> adamw_segments(const Weights& weights, OptimizerKind kind) {
-  std::vector<Segment> segments;
-  const auto split = [&](Group group) {
-    return kind == OptimizerKind::Muon && group == Group::Matrix;
-  };
-  for (const Segment& segment : weights.sharding().segments()) {
-    if (weights.sharding().owns(segment.range) && !split(segment.group))
-      segments.push_back(segment);
-  }
-  for (const Parameter& parameter : weights.table()) {
-    if (!split(parameter.group) || parameter.is_block_matrix() || !weights.owns(parameter))
-      continue;
-    const auto [offset, size] = weights.table().range(parameter);
-    segments.push_back({{offset, round_up(size, ParameterTable::kAlignment)}, parameter.group});
-  }
-  return segments;
+  return {&kAdamW};
 }
 
 }  // namespace
 
-Optimizer::Optimizer(const Weights& weights, OptimizerKind kind)
-    : weights_(weights),
-      own_gradients_(own_gradients(weights)),
-      adamw_segments_(adamw_segments(weights, kind)) {
-  Backend& backend = weights.backend();
-  const int64_t size = weights.sharding().shard_size();
-  first_moment_ = backend.allocate_zeros(backend.wide_dtype(), 1, size);
-  second_moment_ = backend.allocate_zeros(backend.wide_dtype(), 1, size);
-  sums_of_squares_ = backend.allocate(DType::F64, std::ssize(own_gradients_), 1);
-  if (kind == OptimizerKind::Muon) muon_.emplace(weights, first_moment_);
-  // Now, so that the memory plan counts it.
-  backend.reserve_workspace(backend.info().footprint->workspace_bytes(
+const Method* method_for(OptimizerKind kind, const Parameter& parameter) {
+  for (const Method* method : methods_of(kind)) {
+    if (parameter.trains && method->takes(parameter)) return method;
+  }
+  return nullptr;
+}
+
+int64_t state_bytes_per_value(OptimizerKind kind, const Parameter& parameter, DType wide) {
+  const Method* method = method_for(kind, parameter);
+  if (method == nullptr) return 0;
+  int64_t bytes = 0;
+  for (const SlotType& type : method->slot_types(wide)) bytes += size_of(type.dtype);
+  return bytes;
+}
+
+Optimizer::Optimizer(const Weights& weights, OptimizerKind kind) : backend_(weights.backend()) {
+  for (const Method* method : methods_of(kind)) {
+    std::vector<const Parameter*> parameters;
+    std::vector<Range> ranges;
+    for (const Parameter& parameter : weights.table()) {
+      if (!weights.owns(parameter) || method_for(kind, parameter) != method) continue;
+      parameters.push_back(&parameter);
+      ranges.push_back(weights.table().padded_range(parameter));
+    }
+    std::vector<Slot> slots;
+    for (const SlotType& type : method->slot_types(backend_.wide_dtype())) {
+      slots.push_back({type, {backend_, type.dtype, ranges}});
+    }
+    updaters_.push_back(method->make(weights, parameters, slots));
+    slots_.insert(slots_.end(), slots.begin(), slots.end());
+  }
+
+  const PackedLayout owned(weights.sharding().own_ranges());
+  for (const Range& range : owned.ranges()) own_gradients_.push_back(weights.gradient(range));
+  sums_of_squares_ = backend_.allocate(DType::F64, std::ssize(own_gradients_), 1);
+  // Reserved here, so that the memory plan counts it.
+  backend_.reserve_workspace(backend_.info().footprint->workspace_bytes(
       SumOfSquares{weights.gradients(), sums_of_squares_}));
 }
 
 double Optimizer::sum_of_squares() {
   if (own_gradients_.empty()) return 0;  // there are more ranks than tensors
-  Backend& backend = weights_.backend();
   for (int64_t i = 0; i < std::ssize(own_gradients_); ++i) {
-    backend.run(SumOfSquares{own_gradients_[i], sums_of_squares_.row_range(i, 1)});
+    backend_.run(SumOfSquares{own_gradients_[i], sums_of_squares_.row_range(i, 1)});
   }
-  const std::vector<double> sums = read_tensor(backend, sums_of_squares_);
+  const std::vector<double> sums = read_tensor(backend_, sums_of_squares_);
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 double Optimizer::gradient_norm() { return std::sqrt(sum_of_squares()); }
 
 void Optimizer::update(const OptimizerSettings& settings, double lr, double gradient_norm) {
-  const auto t = static_cast<double>(++updates_);
-  // The 1e-6 is PyTorch's.
+  // PyTorch's clip_grad_norm_ adds the same 1e-6.
   const double clipping =
       settings.grad_clip > 0 ? std::min(1.0, settings.grad_clip / (gradient_norm + 1e-6)) : 1;
-
-  if (muon_) muon_->update(settings, lr, clipping);
-  for (const Segment& segment : adamw_segments_) {
-    const Range range = segment.range;
-    const Group group = segment.group;
-    const auto part = [&](const Tensor& flat) { return flat.view(range.offset, 1, range.size); };
-    const double group_lr = group == Group::DoubleRate ? 2 * lr : lr;
-    weights_.backend().run(AdamWUpdate{
-        .weights = weights_.master(range),
-        .gradients = part(weights_.gradients()),
-        .first_moment = weights_.shard_part(first_moment_, range),
-        .second_moment = weights_.shard_part(second_moment_, range),
-        .rounded_weights = holds_matrices(group) ? part(weights_.rounded()) : Tensor(),
-        .coefficients = {.gradient_scale = clipping,
-                         .beta1 = settings.beta1,
-                         .beta2 = settings.beta2,
-                         .step_size = group_lr / (1 - std::pow(settings.beta1, t)),
-                         .second_correction = 1 / std::sqrt(1 - std::pow(settings.beta2, t)),
-                         .eps = settings.eps,
-                         .decay = group == Group::Matrix ? group_lr * settings.weight_decay : 0}});
-  }
-}
-
-std::vector<NamedTensor> Optimizer::state() const {
-  return {{"first_moment", first_moment_}, {"second_moment", second_moment_}};
+  const UpdateStep step{settings, lr, clipping, ++updates_};
+  for (const std::unique_ptr<Updater>& updater : updaters_) updater->update(step);
 }
 
 }  // namespace rwkvtrain

@@ -2,30 +2,31 @@
 
 #include <algorithm>
 
+#include "trainer/optim/optimizer.h"
+
 namespace rwkvtrain {
 namespace {
 
 // An allowance of one part in so many. NCCL's buffers grow with the links, which large cards have
 // most of, and it allocates them only when they are first used.
 constexpr int64_t kNcclShare = 16;
-// A checkpoint holds the weights and two moments.
-constexpr int64_t kMoments = 2;
 
 DeviceInfo beside_snapshot(DeviceInfo device, const MemoryPlan& plan) {
   if (device.is_gpu) return device;
   device.name += ", beside the copy that a save needs,";
-  device.memory_bytes = std::max<int64_t>(0, device.memory_bytes - snapshot_bytes(plan));
+  device.memory_bytes = std::max<int64_t>(0, device.memory_bytes - plan.saved);
   return device;
 }
 
 }  // namespace
 
-int64_t snapshot_bytes(const MemoryPlan& plan) {
-  return plan.optimizer / kMoments * (kMoments + 1) + plan.carried_state;
-}
-
-int64_t checkpoint_bytes(const LanguageModel& model) {
-  return model.parameters().flat_size() * size_of(DType::F32) * (kMoments + 1);
+int64_t checkpoint_bytes(const LanguageModel& model, OptimizerKind optimizer) {
+  int64_t bytes = 0;
+  for (const Parameter& parameter : model.parameters()) {
+    const int64_t state = state_bytes_per_value(optimizer, parameter, DType::F32);
+    bytes += model.parameters().padded_range(parameter).size * (size_of(DType::F32) + state);
+  }
+  return bytes;
 }
 
 DeviceInfo room_for_rank(DeviceInfo device, int ranks, int ranks_on_machine) {

@@ -8,9 +8,8 @@
 
 namespace rwkvtrain {
 
-// The host memory that holds a rank's part of a checkpoint while it is written.
-int64_t snapshot_bytes(const MemoryPlan& plan);
-int64_t checkpoint_bytes(const LanguageModel& model);
+// The size of a checkpoint's weights and optimizer state.
+int64_t checkpoint_bytes(const LanguageModel& model, OptimizerKind optimizer);
 
 // What a device offers to one of `ranks`: a GPU less NCCL's buffers, or a share of the host.
 DeviceInfo room_for_rank(DeviceInfo device, int ranks, int ranks_on_machine);

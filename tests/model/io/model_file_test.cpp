@@ -39,7 +39,7 @@ std::vector<double> loaded_values(const ModelFile& file, const std::string& name
   const auto backend = cpu::make_backend(DType::F32);
   Weights weights(*backend, model.parameters(), Purpose::Evaluation);
   file.load_into(weights);
-  return read_tensor(*backend, weights.part(weights.master(), *model.parameters().find(name)));
+  return read_tensor(*backend, weights.master(*model.parameters().find(name)));
 }
 
 auto refused(const TensorFile& file, std::initializer_list<std::string> parts) {

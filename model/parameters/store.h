@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+
+#include "model/ops/backend.h"
+#include "model/ops/collectives.h"
+#include "model/parameters/table.h"
+
+namespace rwkvtrain {
+
+enum class Purpose { Training, Evaluation };
+
+// Which way a pass is going through the blocks. A backward visit may repeat the block's forward.
+enum class Direction { Forward, Backward };
+
+// All that a pass knows of where the weights and their gradients are kept. It may use a block's
+// matrices only between `lend` and `take_back`, and their addresses may differ from one loan to the
+// next. Every other parameter is always on the device, at one address.
+//
+// Passes are recorded and replayed, so a store must do its work through Backend::run.
+class WeightStore {
+ public:
+  virtual ~WeightStore() = default;
+
+  // The backend and the table must outlive the store.
+  Backend& backend() const { return backend_; }
+  const ParameterTable& table() const { return table_; }
+  Purpose purpose() const { return purpose_; }
+  const Membership& ranks() const { return ranks_; }
+
+  // What operations read and write. The gradient is absent in evaluation, and for a frozen
+  // parameter.
+  virtual Trainable operator[](ParameterId id) const = 0;
+
+  // A pass borrows one block at a time, in the order of its direction. When it gives a block back
+  // in the backward direction, the gradients of the block's matrices are complete for that pass.
+  virtual void lend(int64_t block, Direction direction) const = 0;
+  virtual void take_back(int64_t block, Direction direction) const = 0;
+
+  // Zeroes all gradients but those of ParameterRole::BlockMatrix, which a step's first pass
+  // overwrites.
+  virtual void clear_small_gradients() const = 0;
+
+  // Writes the fp8 scale of each ParameterRole::BlockMatrix into the row of its ParameterId.
+  virtual void measure_fp8_scales(const Tensor& scales) const = 0;
+
+  // An empty store of the same kind on another backend, for a dry run.
+  virtual std::unique_ptr<WeightStore> make_like(Backend& backend) const = 0;
+
+ protected:
+  WeightStore(Backend& backend, const ParameterTable& table, Purpose purpose, Membership ranks)
+      : backend_(backend), table_(table), purpose_(purpose), ranks_(ranks) {}
+
+ private:
+  Backend& backend_;
+  const ParameterTable& table_;
+  Purpose purpose_;
+  Membership ranks_;
+};
+
+}  // namespace rwkvtrain
