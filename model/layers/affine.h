@@ -13,8 +13,7 @@ class Affine {
  public:
   Affine(const Declaration& parent, const std::string& name, int64_t outputs, int64_t inputs,
          Initializer start)
-      : matrix_(parent.matrix(name + ".weight", ParameterRole::BlockMatrix, outputs, inputs,
-                              std::move(start))) {
+      : matrix_(Linear::large(parent, name, outputs, inputs, std::move(start))) {
     if (!parent.architecture().has_biases) return;
     bias_ = parent.vector(name + ".bias", {outputs}, Initializer::constant(0));
   }
@@ -24,7 +23,7 @@ class Affine {
   // out = x matrix + bias + addend. `gelu` is optional, needs the bias, and receives gelu(out).
   void forward(const Pass& pass, const Tensor& x, const Tensor& out, const Tensor& addend = {},
                const Tensor& gelu = {}) const {
-    pass.run(Matmul{{matrix_.forward(pass, x, out, addend)}});
+    matrix_.forward(pass, x, out, addend);
     if (bias_) pass.run(BiasForward{out, pass.weights[*bias_].value, gelu});
   }
 

@@ -12,17 +12,17 @@ class ChannelMix final : public Branch {
  public:
   ChannelMix(const LayerNorm& norm, const Declaration& ffn)
       : norm_(norm, ffn, {{"x_k", std::pow(ffn.layers_left(), 4)}}),
-        key_(ffn.matrix("key.weight", ParameterRole::BlockMatrix, ffn.spec.ffn_width,
-                        ffn.spec.width, Initializer::orthogonal(1))),
-        value_(ffn.matrix("value.weight", ParameterRole::BlockMatrix, ffn.spec.width,
-                          ffn.spec.ffn_width, Initializer::constant(0))) {}
+        key_(Linear::large(ffn, "key", ffn.spec.ffn_width, ffn.spec.width,
+                           Initializer::orthogonal(1))),
+        value_(Linear::large(ffn, "value", ffn.spec.width, ffn.spec.ffn_width,
+                             Initializer::constant(0))) {}
 
   std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const override {
     const Saved saved{norm_.forward(pass, x), pass.push_factor(key_.outputs(pass))};
     const Factor& hidden = saved.hidden;
-    pass.run(Matmul{{key_.forward(pass, saved.mixed.factor(0), hidden.stored)}});
+    key_.forward(pass, saved.mixed.factor(0), hidden.stored);
     pass.run(ActivationForward{Activation::SquaredRelu, hidden.stored, hidden.fp8_scale});
-    if (out) pass.run(Matmul{{value_.forward(pass, hidden, out, x)}});
+    if (out) value_.forward(pass, hidden, out, x);
     return saved;
   }
 

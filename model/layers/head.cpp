@@ -37,7 +37,7 @@ void Head::score(const Pass& pass, const Tensor& x, const Scoring& scoring,
     const int64_t count = std::min(chunk_rows, x.rows - first);
     const auto rows = [&](const Tensor& all) { return all.row_range(first, count); };
     const Tensor logits = chunk.row_range(0, count);
-    pass.run(Matmul{{output_.forward(pass, rows(normed), logits)}});
+    output_.forward(pass, rows(normed), logits);
     if (scoring.logits) pass.run(Copy{rows(scoring.logits), logits});
     pass.run(CrossEntropy{logits, rows(scoring.targets), rows(scoring.losses),
                           d_x ? scoring.scale : Tensor(), l2_wrap_});

@@ -19,21 +19,19 @@ class DeltaMixer final : public Branch {
 
   std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const override {
     const Activations all = bind(pass, x);
-    Matmul from_input;
-    Matmul from_hidden;
+    pass.run(all.norm);
+    ProductBatch batch(pass);
     for (size_t i = 0; i < layer_.projections.size(); ++i) {
       const auto& [feeds, matrix, down] = layer_.projections[i];
-      if (down) from_input.products.push_back(down->forward(pass, all.normed(), all.inputs[i]));
-      (down ? from_hidden : from_input)
-          .products.push_back(matrix.forward(pass, all.inputs[i], all.outputs[i]));
+      Linear::Stage stage = batch.first();
+      if (down) stage = down->forward(stage, all.normed(), all.inputs[i]);
+      matrix.forward(stage, all.inputs[i], all.outputs[i]);
     }
-    pass.run(all.norm);
-    pass.run(from_input);
-    if (!from_hidden.products.empty()) pass.run(from_hidden);
+    batch.run();
     pass.run(all.core.convolution);
     pass.run(all.core.recurrence);
     pass.run(all.core.norm);
-    if (out) pass.run(Matmul{{layer_.output.forward(pass, all.core.norm.out, out, x)}});
+    if (out) layer_.output.forward(pass, all.core.norm.out, out, x);
     return all;
   }
 
@@ -63,10 +61,10 @@ class DeltaMixer final : public Branch {
     const Tensor d_qkv = pass.stack.push_like(convolution.out);
 
     layer_.output.backward(pass, norm.out, d_x, d_y);
-    pass.run(GatedNormBackward{norm.norm, d_y, d_y, the(Feeds::Gate, d)});
+    pass.run(GatedNormBackward{norm.norm, d_y, d_y, one_for(Feeds::Gate, d)});
     pass.run(DeltaBackward{recurrence.rule, d_y, rule_inputs(d_qkv, d),
                            entry_of(pass.state.d_out, state_), entry_of(pass.state.d_in, state_)});
-    pass.run(ConvolutionBackward{convolution.convolution, d_qkv, each(Feeds::Convolved, d),
+    pass.run(ConvolutionBackward{convolution.convolution, d_qkv, all_for(Feeds::Convolved, d),
                                  entry_of(pass.state.d_out, window_),
                                  entry_of(pass.state.d_in, window_)});
     pass.run(NormBackward{.norm = all.norm.norm,
@@ -86,7 +84,7 @@ class DeltaMixer final : public Branch {
   };
 
   // Given a tensor for each projection, returns those whose projections feed `target`.
-  std::vector<Tensor> each(Feeds target, const std::vector<Tensor>& tensors) const {
+  std::vector<Tensor> all_for(Feeds target, const std::vector<Tensor>& tensors) const {
     std::vector<Tensor> found;
     for (size_t i = 0; i < tensors.size(); ++i) {
       if (layer_.projections[i].feeds == target) found.push_back(tensors[i]);
@@ -94,17 +92,17 @@ class DeltaMixer final : public Branch {
     return found;
   }
 
-  Tensor the(Feeds target, const std::vector<Tensor>& tensors) const {
-    const std::vector<Tensor> found = each(target, tensors);
+  Tensor one_for(Feeds target, const std::vector<Tensor>& tensors) const {
+    const std::vector<Tensor> found = all_for(target, tensors);
     return found.empty() ? Tensor() : found.front();
   }
 
   DeltaInputs rule_inputs(const Tensor& qkv, const std::vector<Tensor>& tensors) const {
-    return {qkv, the(Feeds::Decay, tensors), the(Feeds::Erase, tensors),
-            the(Feeds::Write, tensors)};
+    return {qkv, one_for(Feeds::Decay, tensors), one_for(Feeds::Erase, tensors),
+            one_for(Feeds::Write, tensors)};
   }
 
-  // Makes room for a forward pass, and runs nothing.
+  // The forward pass's operations, with room on the stack for their outputs. Nothing is run.
   Activations bind(const Pass& pass, const Tensor& x) const {
     const WeightStore& weights = pass.weights;
     const DeltaHeads& heads = layer_.heads;
@@ -114,7 +112,7 @@ class DeltaMixer final : public Branch {
       all.outputs.push_back(pass.push(matrix.outputs(pass)));
     }
     Convolution convolution{pass.sequences, {}, entry_of(pass.state.in, window_)};
-    for (const Tensor& part : each(Feeds::Convolved, all.outputs)) {
+    for (const Tensor& part : all_for(Feeds::Convolved, all.outputs)) {
       convolution.parts.push_back({part, weights[layer_.taps[convolution.parts.size()]]});
     }
     const Tensor qkv = pass.push(heads.qkv_width());
@@ -127,7 +125,7 @@ class DeltaMixer final : public Branch {
                          .dt_bias = weights[layer_.dt_bias],
                          .saved = pass.stack.push(DType::U8, 1, saved)};
     const GatedNorm norm{.y = y,
-                         .gate = the(Feeds::Gate, all.outputs),
+                         .gate = one_for(Feeds::Gate, all.outputs),
                          .weight = weights[layer_.norm_weight],
                          .gate_bias = layer_.gate_bias ? weights[*layer_.gate_bias] : Trainable(),
                          .function = layer_.gate,
@@ -138,7 +136,8 @@ class DeltaMixer final : public Branch {
     return all;
   }
 
-  // Returns the gradient of the norm's output, to which one projection adds after another.
+  // Returns the gradient of the norm's output. The projections add to it in turn, so they cannot
+  // share a batch.
   Tensor project_backward(const Pass& pass, const Activations& all,
                           const std::vector<Tensor>& d_outputs) const {
     const Tensor d_normed = pass.stack.push_like(all.normed());
@@ -148,8 +147,7 @@ class DeltaMixer final : public Branch {
       if (down) matrix.backward(pass, all.inputs[i], d_outputs[i], d_first);
       const Linear& first = down ? *down : matrix;
       const Tensor so_far = i == 0 ? Tensor() : d_normed;
-      pass.run(Matmul{{first.weight_gradient(pass, all.normed(), d_first),
-                       first.input_gradient(pass, d_first, d_normed, so_far)}});
+      first.backward(pass, all.normed(), d_first, d_normed, so_far);
     }
     return d_normed;
   }
@@ -183,14 +181,13 @@ std::unique_ptr<Branch> make_delta_mixer(const Declaration& att, DeltaLayer laye
 
 Linear declare_projection(const Declaration& att, const std::string& name, int64_t outputs,
                           int64_t inputs, double gain) {
-  return Linear(att.matrix(name + ".weight", ParameterRole::BlockMatrix, outputs, inputs,
-                           gain == 0 ? Initializer::constant(0) : Initializer::orthogonal(gain)));
+  return Linear::large(att, name, outputs, inputs,
+                       gain == 0 ? Initializer::constant(0) : Initializer::orthogonal(gain));
 }
 
 Linear declare_narrow_projection(const Declaration& att, const std::string& name, int64_t outputs,
                                  int64_t inputs, double gain) {
-  return Linear(att.matrix(name + ".weight", ParameterRole::NarrowMatrix, outputs, inputs,
-                           Initializer::orthogonal(gain)));
+  return Linear::narrow(att, name, outputs, inputs, Initializer::orthogonal(gain));
 }
 
 ParameterId declare_taps(const Declaration& att, const std::string& name, int64_t channels) {

@@ -39,7 +39,8 @@ struct DeltaLayer {
 
 std::unique_ptr<Branch> make_delta_mixer(const Declaration& att, DeltaLayer layer);
 
-// Declare parameters, with their initial values.
+// These declare parameters. A projection starts orthogonal times `gain`, or at zero for a gain of
+// 0.
 Linear declare_projection(const Declaration& att, const std::string& name, int64_t outputs,
                           int64_t inputs, double gain);
 Linear declare_narrow_projection(const Declaration& att, const std::string& name, int64_t outputs,
@@ -48,7 +49,7 @@ ParameterId declare_taps(const Declaration& att, const std::string& name, int64_
 ParameterId declare_a_log(const Declaration& att, const DeltaHeads& heads);
 ParameterId declare_dt_bias(const Declaration& att, const DeltaHeads& heads);
 
-// With the keys key_size, value_size, key_heads and value_heads.
+// A Mixer with the keys key_size, value_size, key_heads and value_heads.
 Mixer delta_mixer(const std::string& name, decltype(Mixer::make) make);
 DeltaHeads delta_heads(const ModelSpec& spec, const std::string& mixer, bool by_channel = false);
 

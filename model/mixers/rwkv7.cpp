@@ -1,5 +1,6 @@
 #include "model/mixers/rwkv7.h"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
@@ -75,8 +76,8 @@ struct LowRankProjection {
   Linear down;
   Linear up;
 
-  // The backward pass makes these again, which saves a twelfth of the activations for about 0.5%
-  // of a step.
+  // A transient projection is not saved, but computed again in the backward pass. That saves a
+  // twelfth of the activations, and costs about 0.5% of a step.
   bool is_transient() const { return input == kW || input == kA; }
 };
 
@@ -117,7 +118,7 @@ class TimeMix final : public Branch {
     project(pass, saved.mixed, saved.hidden, wkv.wkv.in);
     pass.run(wkv);
     if (pass.fp8) pass.run(MeasureFp8{{wkv.out}, saved.wkv_out.fp8_scale});
-    if (out) pass.run(Matmul{{output_.forward(pass, saved.wkv_out, out, x)}});
+    if (out) output_.forward(pass, saved.wkv_out, out, x);
     return saved;
   }
 
@@ -154,14 +155,14 @@ class TimeMix final : public Branch {
       const Stack::Scope transient(pass.stack);
       Wkv7 wkv = saved.wkv;
       push_transient(pass, wkv.in);
-      Matmul products{{output_.weight_gradient(pass, saved.wkv_out, d_x),
-                       output_.input_gradient(pass, d_x, d_wkv_out)}};
+      ProductBatch batch(pass);
+      output_.backward(batch.first(), saved.wkv_out, d_x, d_wkv_out);
       for (size_t i = 0; i < low_rank_.size(); ++i) {
         const LowRankProjection& each = low_rank_[i];
-        if (!each.is_transient()) continue;
-        products.products.push_back(each.up.forward(pass, saved.hidden[i], wkv.in.*each.output));
+        if (each.is_transient())
+          each.up.forward(batch.first(), saved.hidden[i], wkv.in.*each.output);
       }
-      pass.run(products);
+      batch.run();
       pass.run(Wkv7Backward{wkv, d_wkv_out, d, pass.d_v_first, entry_of(pass.state.d_out, state_),
                             entry_of(pass.state.d_in, state_)});
     }
@@ -171,34 +172,26 @@ class TimeMix final : public Branch {
  private:
   struct Saved {
     NormForward mixed;
-    std::vector<Tensor> hidden;  // of each low-rank projection
+    std::vector<Tensor> hidden;  // between the two factors of each low-rank projection
     Wkv7 wkv;
     Factor wkv_out;
   };
 
   static Linear square(const Declaration& att, const std::string& name, Initializer start) {
-    return Linear(att.matrix(name + ".weight", ParameterRole::BlockMatrix, att.spec.width,
-                             att.spec.width, std::move(start)));
+    return Linear::large(att, name, att.spec.width, att.spec.width, std::move(start));
   }
 
   void add_low_rank(const Declaration& att, const std::string& name, int64_t rank, Input input,
                     Tensor Wkv7Projections::*output, std::optional<Activation> activation) {
     const int64_t width = att.spec.width;
-    const auto factor = [&](const char* ending, int64_t inputs, int64_t outputs,
-                            Initializer start) {
-      return Linear(att.add({.name = name + ending,
-                             .shape = {inputs, outputs},
-                             .role = ParameterRole::NarrowMatrix,
-                             .layout = Layout::InputsFirst,
-                             .storage = Storage::Compute,
-                             .initializer = std::move(start)}));
-    };
-    const Linear down = factor("1", width, rank, Initializer::constant(0));
-    const Linear up = factor("2", rank, width, Initializer::orthogonal(0.1));
+    const Linear down =
+        Linear::low_rank_factor(att, name + "1", rank, width, Initializer::constant(0));
+    const Linear up =
+        Linear::low_rank_factor(att, name + "2", width, rank, Initializer::orthogonal(0.1));
     if (!att.unused) low_rank_.push_back({input, output, activation, down, up});
   }
 
-  // With room for all that the backward pass keeps.
+  // The Wkv7 operation, with room on the stack for all of it that the backward pass needs.
   Wkv7Forward bind_wkv(const Pass& pass, const Tensor& out) const {
     Wkv7 wkv{.sequences = pass.sequences,
              .head_size = head_size_,
@@ -223,59 +216,48 @@ class TimeMix final : public Branch {
 
   void project(const Pass& pass, const NormForward& mixed, const std::vector<Tensor>& hidden,
                const Wkv7Projections& projections) const {
-    Matmul from_inputs;
-    Matmul from_hidden;
+    ProductBatch batch(pass);
     for (const auto& [input, output, matrix] : full_) {
-      from_inputs.products.push_back(
-          matrix.forward(pass, mixed.factor(input), projections.*output));
+      matrix.forward(batch.first(), mixed.factor(input), projections.*output);
     }
-    for (const auto& [input, output, activation, down, up] : low_rank_) {
-      const Tensor& inner = hidden[from_hidden.products.size()];
-      from_inputs.products.push_back(down.forward(pass, mixed.outs[input], inner));
-      from_hidden.products.push_back(up.forward(pass, inner, projections.*output));
-    }
-    pass.run(from_inputs);
     for (size_t i = 0; i < low_rank_.size(); ++i) {
-      if (const auto f = low_rank_[i].activation) pass.run(ActivationForward{*f, hidden[i]});
+      const auto& [input, output, activation, down, up] = low_rank_[i];
+      const Linear::Stage then = down.forward(batch.first(), mixed.outs[input], hidden[i]);
+      if (activation) then.prepare(ActivationForward{*activation, hidden[i]});
+      up.forward(then, hidden[i], projections.*output);
     }
-    pass.run(from_hidden);
+    batch.run();
   }
 
-  // Returns the gradient of each input.
+  // Returns the gradient of each shifted input.
   std::vector<Tensor> project_backward(const Pass& pass, const Saved& saved,
                                        const Wkv7Projections& d) const {
     const std::vector<Tensor>& inputs = saved.mixed.outs;
     std::vector<Tensor> d_inputs(kInputs);
-    std::vector<Tensor> d_hidden;
-    Matmul from_outputs;
-    Matmul from_hidden;
+    ProductBatch batch(pass);
+    // x_v feeds a full and a low-rank projection, so the second adds to what the first wrote.
+    std::vector<Linear::Stage> written(kInputs, batch.first());
     for (const auto& [input, output, matrix] : full_) {
       d_inputs[input] = pass.stack.push_like(inputs[input]);
-      from_outputs.products.push_back(
-          matrix.weight_gradient(pass, saved.mixed.factor(input), d.*output));
-      from_outputs.products.push_back(matrix.input_gradient(pass, d.*output, d_inputs[input]));
+      written[input] =
+          matrix.backward(batch.first(), saved.mixed.factor(input), d.*output, d_inputs[input]);
     }
-    for (const auto& [input, output, activation, down, up] : low_rank_) {
-      const Tensor& hidden = saved.hidden[d_hidden.size()];
-      const Tensor d_inner = d_hidden.emplace_back(pass.stack.push_like(hidden));
-      const Tensor so_far = d_inputs[input];  // x_v feeds a full projection too
-      if (!so_far) d_inputs[input] = pass.stack.push_like(inputs[input]);
-      from_outputs.products.push_back(up.weight_gradient(pass, hidden, d.*output));
-      from_outputs.products.push_back(up.input_gradient(pass, d.*output, d_inner));
-      from_hidden.products.push_back(down.weight_gradient(pass, inputs[input], d_inner));
-      from_hidden.products.push_back(down.input_gradient(pass, d_inner, d_inputs[input], so_far));
-    }
-    pass.run(from_outputs);
     for (size_t i = 0; i < low_rank_.size(); ++i) {
-      if (const auto f = low_rank_[i].activation) {
-        pass.run(ActivationBackward{*f, saved.hidden[i], d_hidden[i]});
-      }
+      const auto& [input, output, activation, down, up] = low_rank_[i];
+      const Tensor& hidden = saved.hidden[i];
+      const Tensor d_hidden = pass.stack.push_like(hidden);
+      const Tensor so_far = d_inputs[input];
+      if (!so_far) d_inputs[input] = pass.stack.push_like(inputs[input]);
+      const Linear::Stage then = up.backward(batch.first(), hidden, d.*output, d_hidden);
+      if (activation) then.prepare(ActivationBackward{*activation, hidden, d_hidden});
+      down.backward(std::max(then, written[input]), inputs[input], d_hidden, d_inputs[input],
+                    so_far);
     }
-    pass.run(from_hidden);
+    batch.run();
     return d_inputs;
   }
 
-  bool first_;  // this layer's values are v_first
+  bool first_;  // this is the first RWKV-7 layer, whose values become v_first
   int64_t head_size_;
   ShiftedNorm norm_;
   Vectors vectors_;
