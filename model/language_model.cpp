@@ -75,9 +75,9 @@ Tensor LanguageModel::last_hidden(Pass& pass, const Tensor& tokens, bool decode)
   return x;
 }
 
-void LanguageModel::evaluate(Pass pass, const Tensor& tokens, const Scoring& scoring) const {
+void LanguageModel::evaluate(Pass pass, const Tensor& tokens, const Objective& objective) const {
   const Stack::Scope scope(pass.stack);
-  head_.score(pass, last_hidden(pass, tokens, false), scoring, {});
+  head_.score(pass, last_hidden(pass, tokens, false), objective, {});
 }
 
 void LanguageModel::predict(Pass pass, const Tensor& tokens, const Tensor& logits) const {
@@ -88,8 +88,8 @@ void LanguageModel::predict(Pass pass, const Tensor& tokens, const Tensor& logit
   head_.decode(pass, x.row_range(x.rows - 1, 1), logits);
 }
 
-void LanguageModel::train(Pass pass, const Tensor& tokens, const Scoring& scoring, bool recompute,
-                          const StageDone& stage_done) const {
+void LanguageModel::train(Pass pass, const Tensor& tokens, const Objective& objective,
+                          bool recompute, const StageDone& stage_done) const {
   const Stack::Scope scope(pass.stack);
   pass.fp8 = pass.backend().info().fp8;
   pass.weight_scales = pass.push_scales(parameters_.size());
@@ -118,7 +118,7 @@ void LanguageModel::train(Pass pass, const Tensor& tokens, const Scoring& scorin
   const auto end_stage = [&] {
     if (stage_done) stage_done(stage++);
   };
-  head_.score(pass, x.back(), scoring, d_x);
+  head_.score(pass, x.back(), objective, d_x);
   end_stage();
 
   for (size_t i = blocks_.size(); i-- > 0;) {

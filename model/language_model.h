@@ -11,7 +11,7 @@
 
 namespace rwkvtrain {
 
-// Called once the last operation of a stage of the backward pass is with the backend.
+// Called when all the operations of a stage of the backward pass have been given to the backend.
 using StageDone = std::function<void(int64_t stage)>;
 
 // The structure of a model. It holds no weights and belongs to no backend.
@@ -23,20 +23,21 @@ class LanguageModel {
   LanguageModel& operator=(const LanguageModel&) = delete;
 
   const ModelSpec& spec() const { return spec_; }
+  const Architecture& architecture() const { return find_architecture(spec_.architecture); }
   const ParameterTable& parameters() const { return parameters_; }
   const StateTable& states() const { return states_; }
 
-  // The losses, keeping nothing for a backward pass.
-  void evaluate(Pass pass, const Tensor& tokens, const Scoring& scoring) const;
+  // Feeds the logits to the objective, and keeps nothing for a backward pass.
+  void evaluate(Pass pass, const Tensor& tokens, const Objective& objective) const;
 
   // The logits after the last token of one sequence, in the wide type. A single token takes each
   // layer's decoding path.
   void predict(Pass pass, const Tensor& tokens, const Tensor& logits) const;
 
-  // The losses, with their gradient added to the weights' gradients, or in their place where the
-  // pass starts them. With `recompute`, only each block's input is kept, and its forward runs again
-  // when the backward pass reaches it.
-  void train(Pass pass, const Tensor& tokens, const Scoring& scoring, bool recompute,
+  // As `evaluate`, and adds the objective's gradient to the weights' gradients, or replaces them
+  // if the pass starts_gradients. With `recompute`, only each block's input is kept, and its
+  // forward runs again when the backward pass reaches it.
+  void train(Pass pass, const Tensor& tokens, const Objective& objective, bool recompute,
              const StageDone& stage_done = {}) const;
 
   // The backward pass completes gradients in stages: the head's matrix, each block's matrices from

@@ -33,13 +33,14 @@ void BatchRunner::run_pass(const WeightStore& weights, Stack& stack, const PassK
   const int64_t sequences = kind.sequences;
   const auto used = [&](const Tensor& all) { return all.row_range(0, sequences * shape_.context); };
   Pass pass{weights, stack, {sequences, shape_.context, used(resets_)}};
-  const Scoring scoring{used(targets_), used(losses_), loss_scale_};
+  const NextTokenLoss loss(used(targets_), used(losses_), loss_scale_,
+                           model_.architecture().l2_wrap);
   if (kind.purpose == Purpose::Training) {
     pass.starts_gradients = kind.is_first;
     if (carried_) pass.state = carried_->around_pass(sequences);
-    model_.train(pass, used(tokens_), scoring, shape_.recompute, stage_done);
+    model_.train(pass, used(tokens_), loss, shape_.recompute, stage_done);
   } else {
-    model_.evaluate(pass, used(tokens_), scoring);
+    model_.evaluate(pass, used(tokens_), loss);
   }
 }
 

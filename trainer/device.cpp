@@ -81,7 +81,8 @@ std::string describe_kernels(const DeviceInfo& device, const ModelSpec& spec) {
   const Weights weights(backend, model.parameters(), Purpose::Evaluation);
   Stack stack(backend.allocate(DType::U8, 1, int64_t{1} << 46));
   const Tensor tokens = stack.push(DType::I32, 1, 1);
-  model.evaluate({weights, stack, {1, 1}}, tokens, {tokens, stack.push(DType::F32, 1, 1)});
+  model.evaluate({weights, stack, {1, 1}}, tokens,
+                 NextTokenLoss(tokens, stack.push(DType::F32, 1, 1)));
   return text;
 }
 

@@ -17,10 +17,9 @@ ParameterId declare_matrix(const Declaration& model) {
 
 Head::Head(const Declaration& model, ParameterId embedding)
     : norm_(model, "ln_out"),
-      output_(model.architecture().ties_head ? embedding : declare_matrix(model)),
-      l2_wrap_(model.architecture().l2_wrap) {}
+      output_(model.architecture().ties_head ? embedding : declare_matrix(model)) {}
 
-void Head::score(const Pass& pass, const Tensor& x, const Scoring& scoring,
+void Head::score(const Pass& pass, const Tensor& x, const Objective& objective,
                  const Tensor& d_x) const {
   const Stack::Scope scope(pass.stack);
   const Tensor normed = pass.stack.push_like(x);
@@ -29,19 +28,17 @@ void Head::score(const Pass& pass, const Tensor& x, const Scoring& scoring,
 
   const int64_t vocabulary = output_.outputs(pass);
   const int64_t stride = round_up(vocabulary, 8);  // aligned rows, whatever the vocabulary
-  const int64_t fitting = std::max<int64_t>(1, scoring.chunk_bytes / (stride * size_of(x.dtype)));
+  const int64_t fitting =
+      std::max<int64_t>(1, pass.logit_chunk_bytes / (stride * size_of(x.dtype)));
   const int64_t chunk_rows = std::min(x.rows, fitting > 128 ? fitting / 128 * 128 : fitting);
-  const Tensor chunk = pass.stack.push(x.dtype, chunk_rows, stride).first_columns(vocabulary);
+  const Tensor room = pass.stack.push(x.dtype, chunk_rows, stride).first_columns(vocabulary);
 
   for (int64_t first = 0; first < x.rows; first += chunk_rows) {
     const int64_t count = std::min(chunk_rows, x.rows - first);
-    const auto rows = [&](const Tensor& all) { return all.row_range(first, count); };
-    const Tensor logits = chunk.row_range(0, count);
-    output_.forward(pass, rows(normed), logits);
-    if (scoring.logits) pass.run(Copy{rows(scoring.logits), logits});
-    pass.run(CrossEntropy{logits, rows(scoring.targets), rows(scoring.losses),
-                          d_x ? scoring.scale : Tensor(), l2_wrap_});
-    if (d_x) output_.backward(pass, rows(normed), logits, rows(d_normed));
+    const LogitChunk chunk{room.row_range(0, count), first, static_cast<bool>(d_x)};
+    output_.forward(pass, chunk.rows_of(normed), chunk.logits);
+    objective.score(pass, chunk);
+    if (d_x) output_.backward(pass, chunk.rows_of(normed), chunk.logits, chunk.rows_of(d_normed));
   }
   if (d_x) pass.run(NormBackward{norm, {d_normed}, d_x});
 }

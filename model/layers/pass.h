@@ -6,6 +6,9 @@
 
 namespace rwkvtrain {
 
+// The most memory that logits take at once.
+constexpr int64_t kLogitChunkBytes = int64_t{1} << 30;
+
 // What every layer shares while one micro-batch goes through the model.
 struct Pass {
   const WeightStore& weights;
@@ -13,33 +16,35 @@ struct Pass {
   Sequences sequences;
   CarriedState state;
 
-  // For attention: each row's place in its document, as I32. The model numbers the rows, unless
-  // they continue a cache, with which their positions then come.
+  // For attention: each row's position in its document, as I32. The model fills these in, unless
+  // the pass continues a cache, in which case the caller gives them.
   Tensor positions;
   const Cache* cache = nullptr;
 
-  // Set by the model: the first RWKV layer's values, which every later one mixes in.
-  Tensor v_first;
-  Tensor d_v_first;
-  bool fp8 = false;      // only ever in training
-  Tensor weight_scales;  // in fp8: a row for each parameter
-
-  // The blocks' large matrices take their gradients in place of what is there, and the model clears
-  // the others. A pass must therefore use each of those matrices once.
+  // Whether this is a step's first pass. The gradients of the blocks' large matrices are then
+  // overwritten and the others cleared first, so a pass must use each large matrix only once.
   bool starts_gradients = false;
+
+  int64_t logit_chunk_bytes = kLogitChunkBytes;
+
+  // The model sets the rest.
+  Tensor v_first;  // the first RWKV-7 layer's values, which every later one mixes in
+  Tensor d_v_first;
+  bool fp8 = false;      // never in evaluation
+  Tensor weight_scales;  // in fp8: a row for each parameter
 
   Backend& backend() const { return weights.backend(); }
   void run(const Op& op) const { backend().run(op); }
 
-  // An activation, with a row for each token.
+  // Room for an activation, with a row for each token.
   Tensor push(int64_t cols) const { return stack.push(backend().dtype(), sequences.rows(), cols); }
 
-  // Room for fp8 scales, where they are needed.
+  // Room for fp8 scales; absent in other precisions.
   Tensor push_scales(int64_t count) const {
     return fp8 ? stack.push(DType::F32, count, kFp8ScaleStride) : Tensor();
   }
 
-  // An activation whose fp8 scale is found only once.
+  // An activation with room for its fp8 scale, so that the products which read it share that.
   Factor push_factor(int64_t cols) const { return with_scale(push(cols), push_scales(1)); }
 };
 

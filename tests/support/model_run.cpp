@@ -127,13 +127,15 @@ PassOutcome run_model(const LanguageModel& model, const WeightStore& weights,
   poison(backend, region);
   Stack stack(region);
   Pass pass{weights, stack, {example.sequences, example.time, resets}, carried};
-  const Scoring scoring{targets, losses, scale, logits, options.chunk_bytes};
+  pass.logit_chunk_bytes = options.chunk_bytes;
+  const NextTokenLoss loss(targets, losses, scale, model.architecture().l2_wrap);
+  const KeepLogits objective(logits, loss);
   PassOutcome outcome;
   if (options.purpose == Purpose::Evaluation) {
-    model.evaluate(pass, tokens, scoring);
+    model.evaluate(pass, tokens, objective);
   } else {
     pass.starts_gradients = !options.keep_gradients;
-    model.train(pass, tokens, scoring, options.recompute);
+    model.train(pass, tokens, objective, options.recompute);
     outcome.d_state_in = read_state(backend, table, *carried.d_in);
     size_t index = 0;
     for (const Parameter& parameter : model.parameters()) {

@@ -48,7 +48,7 @@ struct RunOptions {
   Purpose purpose = Purpose::Training;
   bool recompute = false;
   bool keep_gradients = false;  // add to those of the run before
-  int64_t chunk_bytes = Scoring().chunk_bytes;
+  int64_t chunk_bytes = kLogitChunkBytes;
 };
 
 // Fills a GPU's stack with NaNs, which show a read of what was never written. initcheck cannot: on

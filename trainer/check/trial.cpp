@@ -121,8 +121,9 @@ void Trial::run_pass(const WeightStore& weights, Stack& stack, const Scenario& s
   if (scenario.carried) pass.state = {&in_, &out_, &d_out_, &d_in_};
   if (scenario.carried && problem_.packed) pass.sequences.resets = resets_;
   const int64_t row_bytes = round_up(logits_.cols, 8) * size_of(logits_.dtype);
-  const Scoring scoring{targets_, losses_, loss_scale_, logits_, kRowsInHeadChunk * row_bytes};
-  model_.train(pass, inputs_, scoring, scenario.recompute);
+  pass.logit_chunk_bytes = kRowsInHeadChunk * row_bytes;
+  const NextTokenLoss loss(targets_, losses_, loss_scale_, model_.architecture().l2_wrap);
+  model_.train(pass, inputs_, KeepLogits(logits_, loss), scenario.recompute);
 }
 
 void Trial::run(const Scenario& scenario) {

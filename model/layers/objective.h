@@ -1,0 +1,65 @@
+#pragma once
+
+#include "model/layers/pass.h"
+
+namespace rwkvtrain {
+
+// The logits of some consecutive rows of a pass.
+struct LogitChunk {
+  Tensor logits;
+  int64_t first_row = 0;
+  bool needs_gradient = false;
+
+  // This chunk's part of a tensor that has a row for each token of the pass.
+  Tensor rows_of(const Tensor& all) const { return all.row_range(first_row, logits.rows); }
+};
+
+// What a pass makes of its logits. The head hands them over a chunk at a time, in order, and then
+// reuses their memory.
+class Objective {
+ public:
+  virtual ~Objective() = default;
+
+  // If the chunk needs a gradient, this must overwrite the logits with it.
+  virtual void score(const Pass& pass, const LogitChunk& chunk) const = 0;
+};
+
+// The cross-entropy of each row against its target. See CrossEntropy.
+class NextTokenLoss final : public Objective {
+ public:
+  // `targets` (I32) and `losses` (the wide type) have a row for each token, and a negative target
+  // does not count. Only a gradient needs the last two: `scale` is one wide value, 1 / the number
+  // of targets that count in the whole step, and `l2_wrap` is the architecture's.
+  NextTokenLoss(const Tensor& targets, const Tensor& losses, const Tensor& scale = {},
+                double l2_wrap = 0)
+      : targets_(targets), losses_(losses), scale_(scale), l2_wrap_(l2_wrap) {}
+
+  void score(const Pass& pass, const LogitChunk& chunk) const override {
+    require(scale_ || !chunk.needs_gradient, "a loss without a scale has no gradient");
+    pass.run(CrossEntropy{chunk.logits, chunk.rows_of(targets_), chunk.rows_of(losses_),
+                          chunk.needs_gradient ? scale_ : Tensor(), l2_wrap_});
+  }
+
+ private:
+  Tensor targets_;
+  Tensor losses_;
+  Tensor scale_;
+  double l2_wrap_;
+};
+
+// Copies all the logits of a pass into one tensor, and then lets another objective score them.
+class KeepLogits final : public Objective {
+ public:
+  KeepLogits(const Tensor& copy, const Objective& then) : copy_(copy), then_(then) {}
+
+  void score(const Pass& pass, const LogitChunk& chunk) const override {
+    pass.run(Copy{chunk.rows_of(copy_), chunk.logits});
+    then_.score(pass, chunk);
+  }
+
+ private:
+  Tensor copy_;
+  const Objective& then_;
+};
+
+}  // namespace rwkvtrain
