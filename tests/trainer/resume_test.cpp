@@ -220,9 +220,9 @@ TEST_F(Resume, SetsADamagedCheckpointAsideAndGoesOnFromTheOneBefore) {
 TEST_F(Resume, LeavesAloneWhatItCannotGoOnFrom) {
   ASSERT_TRUE(succeeded(train({"run.stop_after=8"})));
   const fs::path newest = at("run/checkpoints/step-00000008/manifest.json");
-  write_text(newest, replaced(read_text(newest), "\"format_version\": 1", "\"format_version\": 2"));
+  write_text(newest, replaced(read_text(newest), "\"format_version\": 2", "\"format_version\": 3"));
   auto before = contents();
-  EXPECT_TRUE(failed(train(), 2, {"step-00000008", "format version 2", "newer"}));
+  EXPECT_TRUE(failed(train(), 2, {"step-00000008", "format version 3", "newer"}));
   EXPECT_TRUE(contents() == before);
 
   write_text(newest, "");

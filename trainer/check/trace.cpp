@@ -25,6 +25,7 @@ Tensor landmark(const Op& op, size_t output) {
 
 // The name of the parameter that a tensor is, or is the gradient of. Empty for any other tensor.
 std::string parameter_name(const Weights& weights, const Tensor& tensor) {
+  if (!tensor) return "";
   for (const Parameter& parameter : weights.table()) {
     if (tensor.data == weights.master(parameter).data ||
         tensor.data == weights.gradient(parameter).data) {
