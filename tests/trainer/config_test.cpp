@@ -1,4 +1,5 @@
 #include "trainer/config/config.h"
+#include "trainer/run/training_plan.h"
 
 #include "model/core/errors.h"
 #include "tests/trainer/tiny_run.h"

@@ -7,6 +7,7 @@
 #include "trainer/generate/generator.h"
 #include "trainer/json_object.h"
 #include "trainer/log.h"
+#include "trainer/memory_plan.h"
 #include "trainer/stopwatch.h"
 
 namespace rwkvtrain {

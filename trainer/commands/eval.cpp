@@ -9,6 +9,7 @@
 #include "trainer/commands/flags.h"
 #include "trainer/json_object.h"
 #include "trainer/log.h"
+#include "trainer/memory_plan.h"
 #include "trainer/model_source.h"
 #include "trainer/run/run_data.h"
 #include "trainer/run/run_tokenizer.h"

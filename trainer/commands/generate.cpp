@@ -7,11 +7,13 @@
 #include <random>
 
 #include "data/text_tokens.h"
+#include "model/parameters/weights.h"
 #include "trainer/commands/flags.h"
 #include "trainer/generate/console.h"
 #include "trainer/generate/decoder.h"
 #include "trainer/generate/generator.h"
 #include "trainer/log.h"
+#include "trainer/memory_plan.h"
 #include "trainer/model_source.h"
 #include "trainer/run/run_tokenizer.h"
 #include "trainer/run/signals.h"

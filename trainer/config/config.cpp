@@ -267,19 +267,6 @@ void warn_of_odd_settings(const Config& config, const ModelSpec& spec) {
   }
 }
 
-PlanRequest plan_request(const Config& config, int ranks) {
-  PlanRequest request{.batch = config.train.batch / ranks,
-                      .context = config.data.context,
-                      .micro_batch = config.train.micro_batch,
-                      .ranks = ranks};
-  request.extras = {.resets = config.data.order == "packed",
-                    .carried_rows = config.train.carry_state ? request.batch : 0,
-                    .decoder = config.validation.sample.tokens.has_value()};
-  request.optimizer = config.optimizer.kind();
-  if (config.train.recompute != "auto") request.recompute = config.train.recompute == "block";
-  return request;
-}
-
 int64_t total_steps(const Config& config, int64_t steps_done, int64_t tokens_done) {
   if (config.train.steps) return *config.train.steps;
   const int64_t left = std::max<int64_t>(0, config.train.tokens.value_or(0) - tokens_done);

@@ -8,7 +8,6 @@
 
 #include "model/spec.h"
 #include "trainer/device.h"
-#include "trainer/memory_plan.h"
 #include "trainer/optim/settings.h"
 
 namespace rwkvtrain {
@@ -137,8 +136,6 @@ void set_shape(Config& config, const ModelSpec& spec);
 // Warns of keys that have no effect on this model, and of a learning rate that is set to rise. Call
 // it before set_shape.
 void warn_of_odd_settings(const Config& config, const ModelSpec& spec);
-
-PlanRequest plan_request(const Config& config, int ranks = 1);
 
 // train.steps, or the step that reaches train.tokens in a run that has come this far.
 int64_t total_steps(const Config& config, int64_t steps_done = 0, int64_t tokens_done = 0);

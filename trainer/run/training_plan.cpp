@@ -20,6 +20,19 @@ DeviceInfo beside_snapshot(DeviceInfo device, const MemoryPlan& plan) {
 
 }  // namespace
 
+PlanRequest plan_request(const Config& config, int ranks) {
+  PlanRequest request{.batch = config.train.batch / ranks,
+                      .context = config.data.context,
+                      .micro_batch = config.train.micro_batch,
+                      .ranks = ranks};
+  request.extras = {.resets = config.data.order == "packed",
+                    .carried_rows = config.train.carry_state ? request.batch : 0,
+                    .decoder = config.validation.sample.tokens.has_value()};
+  request.optimizer = config.optimizer.kind();
+  if (config.train.recompute != "auto") request.recompute = config.train.recompute == "block";
+  return request;
+}
+
 int64_t checkpoint_bytes(const LanguageModel& model, OptimizerKind optimizer) {
   int64_t bytes = 0;
   for (const Parameter& parameter : model.parameters()) {

@@ -3,10 +3,14 @@
 #include <optional>
 #include <string>
 
+#include "trainer/config/config.h"
 #include "trainer/dist/rank_group.h"
 #include "trainer/memory_plan.h"
 
 namespace rwkvtrain {
+
+// What a config asks of one of so many ranks.
+PlanRequest plan_request(const Config& config, int ranks = 1);
 
 // The size of a checkpoint's weights and optimizer state.
 int64_t checkpoint_bytes(const LanguageModel& model, OptimizerKind optimizer);
