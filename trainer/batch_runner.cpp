@@ -84,7 +84,8 @@ LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageD
       });
     }
     if (stage_done && first + sequences == end) {
-      Stack stack(activations_);  // not the recorded pass, which cannot call back
+      // A recorded pass cannot call back, so this one runs directly.
+      Stack stack(activations_);
       run_pass(weights_, stack, kind, stage_done);
     } else {
       pass();

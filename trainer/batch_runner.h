@@ -11,18 +11,18 @@
 
 namespace rwkvtrain {
 
-// What only some runs keep on the device.
+// Device memory that only some runs need.
 struct Extras {
-  bool resets = false;       // batches are of packed documents
-  int64_t carried_rows = 0;  // all of a rank's, if they carry their state between training batches
-  bool decoder = false;      // for text; not the runner's, but beside it
+  bool resets = false;       // marks of where documents start, for packed batches
+  int64_t carried_rows = 0;  // rows whose recurrent state is kept from one step to the next
+  bool decoder = false;      // a Decoder in the Learner, for text samples during training
 
   bool operator==(const Extras&) const = default;
 };
 
 // How a batch goes through the model.
 struct PassShape {
-  int64_t micro_batch = 1;  // sequences in one forward
+  int64_t micro_batch = 1;  // the sequences in one pass
   int64_t context = 1;
   bool recompute = false;
   Extras extras;
@@ -45,15 +45,15 @@ struct LossSum {
   }
 };
 
-// Feeds batches of any number of sequences to a model, a micro-batch at a time. It takes all its
-// device memory when it is made: enough to train, unless the weights have no gradients.
-// Of several ranks, each is given the whole batch and runs its share of the rows. The loss that it
-// returns has the sum over that share, and the count of the whole batch's targets.
+// Feeds batches of any number of sequences to a model, a micro-batch at a time. The constructor
+// takes all the device memory that passes of the weights' purpose need.
+// With several ranks, each is given the whole batch and runs its share of the rows. The LossSum
+// that it returns then sums that share alone, but counts the targets of the whole batch.
 class BatchRunner {
  public:
   BatchRunner(const LanguageModel& model, const WeightStore& weights, const PassShape& shape);
 
-  // From a zero state. A carried one is left as it is.
+  // Starts each row from a zero state, and leaves the state that training carries untouched.
   LossSum evaluate(const Batch& batch);
 
   // Leaves the gradient of the batch's mean loss in the weights' gradients.
@@ -70,7 +70,7 @@ class BatchRunner {
   struct PassKind {
     Purpose purpose = Purpose::Evaluation;
     int64_t sequences = 0;
-    bool is_first = false;  // of a training step
+    bool is_first = false;  // the first pass of a training step
 
     bool operator<(const PassKind& other) const {
       return std::tie(purpose, sequences, is_first) <

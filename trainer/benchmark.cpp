@@ -122,13 +122,14 @@ BenchmarkResult benchmark(Learner& learner, const ModelSpec& spec, int64_t batch
   });
   step();
   backend.intercept({});
-  // A CPU has nothing more to warm, and its steps are long.
+  // One step warms a CPU up, and its steps are long.
   for (int64_t i = 1; i < kWarmUpSteps && backend.info().is_gpu; ++i) step();
 
   BenchmarkResult result{.step_ms = mean_milliseconds(backend, steps, step)};
   if (learner.exchange()) result.timeline = learner.exchange()->record_timeline(step);
-  // A shorter last micro-batch lays out the stack anew, over the positions of the others. Attention
-  // indexes with those, so each replay must then make them again.
+  // A shorter last micro-batch lays out the stack differently, and overwrites the token positions
+  // of the earlier ones. Attention uses those as indices, so each replay must then number them
+  // again.
   const int64_t own_rows = batch / learner.group().ranks().count;
   const bool renumbers = own_rows % learner.runner().shape().micro_batch != 0;
   const double rows_seen = mean_rows_seen(tokens);

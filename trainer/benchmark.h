@@ -13,7 +13,7 @@ struct OperationTime {
   int64_t calls = 0;
   double milliseconds = 0;
   double bytes = 0;  // see least_traffic
-  double flops = 0;  // only where they, and not the bytes, set the time
+  double flops = 0;  // zero for an operation whose time is set by its bytes
 };
 
 struct BenchmarkResult {

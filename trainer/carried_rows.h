@@ -17,7 +17,8 @@ class CarriedRows {
   int64_t rows() const { return rows_; }
   int64_t bytes() const;  // of `state`
 
-  // What a pass of so many sequences reads and writes.
+  // The staging states that a pass of so many sequences reads and writes. `load` copies rows into
+  // the first, and `store` copies them back from the second.
   CarriedState around_pass(int64_t sequences) const;
   void load(int64_t first, int64_t sequences) const;
   void store(int64_t first, int64_t sequences) const;
@@ -34,7 +35,7 @@ class CarriedRows {
   const StateTable& table_;
   int64_t rows_;
   State state_;
-  std::map<int64_t, Staging> staging_;  // by sequences: a micro-batch, and a shorter last one
+  std::map<int64_t, Staging> staging_;  // by size: for a full micro-batch, and a shorter last one
 };
 
 }  // namespace rwkvtrain

@@ -26,13 +26,13 @@ class Learner {
   Learner& operator=(const Learner&) = delete;
 
   // Skips the update when the loss or the gradient is not finite, when no target counts, or when
-  // the norm exceeds `norm_limit`. Only the first also clears a carried state, which might spoil
-  // all later steps. The update may still be running on return, which hides the host's work between
-  // steps.
+  // the norm exceeds `norm_limit`. A value that is not finite also clears the carried state, since
+  // it could otherwise spoil all later steps. The update may still be running on return, so that
+  // the host's work between steps overlaps it.
   StepResult step(const Batch& batch, const OptimizerSettings& settings, double lr,
                   double norm_limit = std::numeric_limits<double>::infinity());
 
-  // To be called once each rank has set the weights that it owns.
+  // Sends the weights that this rank owns to the others. Call it once every rank has set its own.
   void share_weights();
 
   const LanguageModel& model() const { return model_; }
@@ -41,7 +41,7 @@ class Learner {
   Weights& weights() { return weights_; }
   Optimizer& optimizer() { return optimizer_; }
   BatchRunner& runner() { return runner_; }
-  Decoder& decoder() { return decoder_.value(); }  // if the shape asked for one
+  Decoder& decoder() { return decoder_.value(); }  // only if the PassShape asks for one
 
  private:
   const LanguageModel& model_;

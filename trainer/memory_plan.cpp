@@ -10,7 +10,7 @@ namespace {
 
 // With fewer tokens in a pass a GPU is partly idle, which costs more than recomputing.
 constexpr int64_t kTokensToFillGpu = 2048;
-// A CPU gains nothing from more, and its memory is shared with everything else.
+// A CPU runs no faster with more tokens in a pass, and shares its memory with other programs.
 constexpr int64_t kTokensToFillCpu = 8192;
 
 // The rank that needs most memory. Ranks differ in their master copies and optimizer state.
@@ -78,7 +78,7 @@ MemoryPlan choose_micro_batch(const DeviceInfo& device, const LanguageModel& mod
       high = middle - 1;
     }
   }
-  // Even shares take no more passes, and less memory.
+  // Micro-batches of equal size need the same number of passes, and less memory.
   return with(ceil_div(request.batch, ceil_div(request.batch, low)));
 }
 

@@ -8,17 +8,17 @@
 namespace rwkvtrain {
 
 struct PlanRequest {
-  int64_t batch = 1;  // one rank's share
+  int64_t batch = 1;  // the sequences of one rank
   int64_t context = 1;
   std::optional<int64_t> micro_batch;  // unset is "auto"; more than the batch means the batch
-  std::optional<bool> recompute;       // likewise
+  std::optional<bool> recompute;       // unset is "auto"
   Purpose purpose = Purpose::Training;
   int ranks = 1;
   Extras extras;
   OptimizerKind optimizer = OptimizerKind::AdamW;
 };
 
-// All that we allocate on the device, in bytes: of several ranks, on the one that owns most.
+// All that a run allocates on the device, in bytes. With several ranks, the one that needs most.
 struct MemoryPlan {
   PassShape shape;
   int ranks = 1;
@@ -36,17 +36,17 @@ struct MemoryPlan {
   }
 };
 
-// Settles what the request leaves open: recompute only where it is needed for speed or to fit, and
-// the fewest micro-batches. When nothing fits, returns the smallest plan that the request allows.
+// Chooses what the request leaves to "auto": the fewest micro-batches, and recompute only where it
+// is needed to fit or is faster. When nothing fits, returns the smallest plan that is allowed.
 MemoryPlan plan_memory(const DeviceInfo& device, const LanguageModel& model,
                        const PlanRequest& request);
 
 bool fits(const MemoryPlan& plan, const DeviceInfo& device);
 
-// Throws an InputError that gives the need, what there is, and what to change.
+// Unless the plan fits, throws an InputError that says how much is needed and what to change.
 void require_fit(const MemoryPlan& plan, const DeviceInfo& device, Purpose purpose);
 
-// The same for the weights and a Decoder.
+// The same for generating, which needs the weights and a Decoder.
 void require_decoding_fit(const DeviceInfo& device, const LanguageModel& model);
 
 }  // namespace rwkvtrain

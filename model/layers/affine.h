@@ -34,7 +34,8 @@ class Affine {
     return product;
   }
 
-  // Given the forward's `out` as `before_gelu`, d_out is the GELU's gradient, and is overwritten.
+  // After a forward with `gelu`, pass that forward's `out` as `before_gelu`. d_out is then the
+  // gradient of `gelu`, and is overwritten.
   void backward(const Pass& pass, const Tensor& x, const Tensor& d_out, const Tensor& d_x,
                 const Tensor& before_gelu = {}) const {
     if (bias_) pass.run(BiasBackward{d_out, pass.weights[*bias_].gradient, before_gelu});

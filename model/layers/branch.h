@@ -13,7 +13,8 @@ class Branch {
  public:
   virtual ~Branch() = default;
 
-  // Returns what `backward` needs, which stays on the stack. With `out` absent, only that is made.
+  // Returns the activations that `backward` needs, which stay on the stack. Recompute passes an
+  // absent `out`, and the work that only `out` needs is then skipped.
   virtual std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const = 0;
 
   // The forward over a single token, for a branch that has a quicker way.

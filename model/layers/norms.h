@@ -32,12 +32,12 @@ class ShiftedNorm {
 
   ShiftedNorm(const LayerNorm& norm, const Declaration& owner, const std::vector<Mix>& mixes);
 
-  // Pushes one output for each mix.
+  // The operation, with room on the stack for one output for each mix. It is not run.
   NormForward bind(const Pass& pass, const Tensor& x) const;
-  // And runs it.
+  // Binds the operation and runs it.
   NormForward forward(const Pass& pass, const Tensor& x) const;
 
-  // Adds to d_x.
+  // Adds the gradient of the input to d_x.
   void backward(const Pass& pass, const NormForward& saved, std::vector<Tensor> d_outs,
                 const Tensor& d_x) const;
 

@@ -23,7 +23,8 @@ class StateTable {
     return static_cast<StateId>(entries_.size() - 1);
   }
 
-  // What grows with the sequence, by `width` values a position. Only decoding keeps it.
+  // A cache, such as attention's keys and values, grows by `width` values with each position. Only
+  // decoding keeps one.
   CacheId add_cache(int64_t width) {
     cache_widths_.push_back(width);
     return static_cast<CacheId>(cache_widths_.size() - 1);
@@ -68,7 +69,7 @@ class Cache {
     }
   }
 
-  // Keeps what it holds, at new addresses.
+  // The contents are kept, but move to new addresses.
   void grow(Backend& backend, int64_t capacity) {
     for (Buffer& tensor : tensors_) {
       Buffer larger = backend.allocate_zeros(tensor.dtype, capacity, tensor.cols);
@@ -91,7 +92,8 @@ inline Tensor entry_of(const Cache* cache, CacheId id) {
   return cache != nullptr ? Tensor(cache->tensors()[static_cast<size_t>(id)]) : Tensor();
 }
 
-// The states around one pass. Each is optional, and no two are the same object.
+// The states that enter and leave one pass, and their gradients. Each is optional, and no two may
+// be the same object.
 struct CarriedState {
   const State* in = nullptr;     // read; zero when absent
   const State* out = nullptr;    // written

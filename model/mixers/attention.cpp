@@ -51,7 +51,7 @@ class SelfAttention final : public Branch {
     output_.backward(pass, attention.out, d_x, d_attended);
     pass.run(AttentionBackward{attention, d_attended, d_qkv});
     rotate(pass, attention, d_qkv, true);
-    const Tensor& d_normed = d_attended;  // which is no longer needed
+    const Tensor& d_normed = d_attended;  // reuses memory that is no longer needed
     qkv_.backward(pass, normed, d_qkv, d_normed);
     pass.run(NormBackward{.norm = norm, .d_outs = {d_normed}, .d_x = d_x, .add_to_d_x = true});
   }

@@ -12,8 +12,8 @@ namespace rwkvtrain {
 class Branch;
 struct Declaration;
 
-// A kind of first half of a block, which mixes along time. This is all that the config, the
-// checkpoints and the model files know of it.
+// A mixer is the first half of a block, which passes information between tokens. This describes one
+// kind, and is all that the config, the checkpoints and the model files know of it.
 struct Mixer {
   // The config key model.MIXER.KEY, which the mixer reads with ModelSpec::mixer_size.
   struct Size {

@@ -41,7 +41,7 @@ RelativeError compare(std::span<const double> actual, std::span<const double> ex
 RelativeError compare(Backend& tested, const Tensor& actual, Backend& reference,
                       const Tensor& expected);
 
-// A row of the table.
+// One comparison, and a row of the table that `check` prints.
 struct Finding {
   std::string name;
   double error = 0;
@@ -55,7 +55,7 @@ Finding judge(std::string name, const RelativeError& error, double limit);
 
 // The one with the largest error, a NaN before all others.
 Finding worst_of(const std::vector<Finding>& findings);
-// Leaves out tensors that are all zero, which would flatter it.
+// The median error. Tensors that are all zero are left out, since they would lower it.
 Finding median_of(const std::vector<Finding>& findings, std::string name, double limit);
 
 struct Section {
@@ -67,7 +67,7 @@ struct Section {
 
 struct Result {
   std::vector<Section> sections;
-  std::string diagnosis;  // after a failure: where it begins
+  std::string diagnosis;  // after a failure: the first operation that disagrees
 
   bool passed() const;
 };

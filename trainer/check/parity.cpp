@@ -91,10 +91,10 @@ std::vector<uint64_t> hash_results(const Trial& trial) {
   return hashes;
 }
 
-// The trial holds the results of kCarried.
+// The trial must hold the results of kCarried.
 Section with_recompute(Trial& trial) {
   const std::vector<uint64_t> without = hash_results(trial);
-  // Or a result that is not written again would pass on its old value.
+  // Cleared, so that a result which is not written again cannot pass with its old value.
   for (const NamedTensor& result : all_results(trial)) trial.backend().run(Zero{result.tensor});
   trial.run(kRecomputed);
   const std::vector<uint64_t> with = hash_results(trial);

@@ -53,7 +53,8 @@ int64_t device_bytes(const Problem& problem, const DeviceInfo& device) {
   return counter.peak_bytes();
 }
 
-// Beside the trials: the weights before the optimizer's step, and a few copies of one tensor.
+// The host memory that a check needs beside its trials: the weights before the optimizer's step,
+// and a few copies of one tensor.
 int64_t staging_bytes(const Problem& problem) {
   const LanguageModel model(problem.spec);
   int64_t largest = problem.rows() * problem.spec.vocab_size;
@@ -70,7 +71,7 @@ std::vector<std::string> kinds_of_mixer(const ModelSpec& spec) {
   return kinds;
 }
 
-// Takes away an eighth of the heads. Those of attention go on sharing keys if they did.
+// Takes away an eighth of the heads. If attention's heads shared keys, they still do.
 void narrow(ModelSpec& spec) {
   const int64_t before = spec.heads();
   spec.width = std::max<int64_t>(2, before * 7 / 8) * spec.head_size;
@@ -84,7 +85,7 @@ class Fitter {
   Fitter(const DeviceInfo& tested, DType reference, const Budget& budget)
       : tested_(tested), reference_(cpu::describe_device(reference)), budget_(budget) {}
 
-  // Empty when the problem fits.
+  // Says where memory is short; empty when the problem fits.
   std::string memory_shortage(const Problem& problem) const {
     const int64_t on_device = device_bytes(problem, tested_);
     const int64_t on_host = device_bytes(problem, reference_) + staging_bytes(problem) +
@@ -122,7 +123,7 @@ class Fitter {
       lower(spec.layers, std::max<int64_t>(3, std::ssize(kinds)));
       lower(spec.vocab_size, 4096, 8);
       lower(spec.layers, std::max<int64_t>(2, std::ssize(kinds)));
-      if (kinds_of_mixer(spec) != kinds) spec.mixers = kinds;  // or one would go unchecked
+      if (kinds_of_mixer(spec) != kinds) spec.mixers = kinds;  // so that each kind is checked
       lower(spec.ffn_width, spec.width, 8);
     }
     lower(problem.context, 75);

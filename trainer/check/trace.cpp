@@ -60,7 +60,7 @@ struct Output {
 std::string trace(Trial& tested, Trial& reference, const Scenario& scenario) {
   const std::vector<Op> ours = tested.operations(scenario);
   const std::vector<Op> theirs = reference.operations(scenario);
-  // Only a side in fp8 has these.
+  // Only a backend in fp8 runs these operations.
   const auto finds_scales = [](const Op& op) { return std::holds_alternative<MeasureFp8>(op); };
   require(std::ssize(ours) - std::count_if(ours.begin(), ours.end(), finds_scales) ==
               std::ssize(theirs),

@@ -13,7 +13,7 @@ namespace {
 // Few enough that even a small check takes the head through several chunks.
 constexpr int64_t kRowsInHeadChunk = 256;
 
-// Some chunks of a recurrence then hold several documents, and some lie inside one.
+// With this length, some chunks of a recurrence hold several documents and some lie inside one.
 constexpr int64_t kMeanDocumentLength = 50;
 
 // Values in [-bound, bound] of at most 7 significant bits, which every precision holds exactly.
@@ -24,22 +24,23 @@ void fill_randomly(Backend& backend, const Tensor& target, double bound, Random 
   write_tensor(backend, target, values.data(), DType::F64);
 }
 
-// Random weights can magnify rounding until it swamps whole gradients, on any backend. These
-// changes to the tensors with such an ending prevent that. Powers of two keep the weights exact in
-// bf16.
-struct Taming {
+// Random weights can magnify rounding errors until they swamp whole gradients, on any backend. To
+// prevent that, each tensor whose name has this ending is scaled and shifted. The factors are
+// powers of two, which keep the weights exact in bf16.
+struct Rescaling {
   std::string_view ending;
   double factor;
   double offset = 0;
 };
 
-constexpr Taming kTamings[] = {
+constexpr Rescaling kRescalings[] = {
     // From a zero state, the first token's recurrence gives y = v (k . r), and the next norm
     // magnifies it where that dot product is near zero. With a smaller y, its epsilon bounds that.
     {".att.receptance.weight", 1.0 / 64},
     {".att.r_k", 64},  // keeps the bonus as it was
     {"conv1d.weight", 1.0 / 16},
-    // Heads that decay alike, or the gradient of these would be one head's sum, which may cancel.
+    // These make all heads decay alike. Otherwise one head would dominate the gradient of these two
+    // tensors, and its sum may cancel to almost nothing.
     {".att.A_log", 1.0 / 8},
     {".att.dt_bias", 1.0 / 8, -1},
 };
@@ -49,7 +50,7 @@ constexpr Taming kTamings[] = {
 void random_weights(Weights& weights, uint64_t seed) {
   randomize(weights, seed);
   for (const Parameter& parameter : weights.table()) {
-    for (const auto& [ending, factor, offset] : kTamings) {
+    for (const auto& [ending, factor, offset] : kRescalings) {
       if (!parameter.name.ends_with(ending)) continue;
       std::vector<double> values = read_tensor(weights.backend(), weights.master(parameter));
       for (double& value : values) value = value * factor + offset;

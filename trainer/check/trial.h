@@ -30,7 +30,7 @@ class Trial {
 
   void run(const Scenario& scenario);
 
-  // The operations that `run` consists of. Nothing is run, but the gradients are cleared.
+  // The operations that `run` consists of. None of them is run.
   std::vector<Op> operations(const Scenario& scenario);
 
   const Problem& problem() const { return problem_; }
