@@ -22,6 +22,7 @@ Architecture rwkv7_architecture() {
       .normalizes_embedding = true,
       .feed_forward = FeedForward::ChannelMix,
       .l2_wrap = 1e-4,
+      .starts_texts = true,
       .embedding_start = [](const ModelSpec&) { return Initializer::uniform(1e-4); },
       // Attention's scores then start with a variance of 1.
       .input_start =

@@ -42,6 +42,9 @@ struct Architecture {
   bool ties_head = false;   // the head multiplies by the embedding's matrix
   double l2_wrap = 0;       // the weight of the penalty on the largest logit: see CrossEntropy
 
+  // Whether the model expects the end-of-document token before a text.
+  bool starts_texts = false;
+
   // The initial values of the embedding, and of the matrices with which attention and the MLP read
   // from the residual stream and add to it.
   using Start = Initializer (*)(const ModelSpec& spec);

@@ -94,7 +94,7 @@ int run_eval(const EvalOptions& options) {
   require_no_bytes(corpus, file.spec().vocab_size, tokenizer_name, "--tokenizer ");
   WindowChoice choice{.context = config.data.context,
                       .order = options.packed ? Order::Packed : Order::Sequential,
-                      .starts_texts = starts_texts(file.spec())};
+                      .starts_texts = find_architecture(file.spec().architecture).starts_texts};
   if (options.context.empty()) {
     // A window is padded, so this only saves work.
     choice.context =

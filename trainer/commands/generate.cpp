@@ -7,6 +7,7 @@
 #include <random>
 
 #include "data/text_tokens.h"
+#include "model/architecture/architecture.h"
 #include "model/parameters/weights.h"
 #include "trainer/commands/flags.h"
 #include "trainer/generate/console.h"
@@ -60,7 +61,8 @@ PromptSettings prompt_settings(const GenerateOptions& options, const ModelFile& 
     throw InputError("--think needs a model that has learned to reason, and ", options.model,
                      " is a World model, which has not; leave it out, or use a G1 model");
   }
-  return {!model.spec().is_gpt2(), style, options.think, options.stop};
+  return {find_architecture(model.spec().architecture).starts_texts, style, options.think,
+          options.stop};
 }
 
 void log_chat_style(const PromptSettings& settings) {

@@ -10,6 +10,7 @@
 
 #include "data/chat.h"
 #include "data/tokenizer/bpe_files.h"
+#include "model/architecture/architecture.h"
 #include "model/core/text.h"
 #include "trainer/export/chat_template.h"
 
@@ -118,7 +119,7 @@ std::map<std::string, std::string> tokenizer_files(const Tokenizer& tokenizer,
                    {"pad_token", kEndName},
                    {"model_input_names", Json::array({"input_ids", "attention_mask"})}});
   }
-  if (!spec.is_gpt2()) {
+  if (find_architecture(spec.architecture).starts_texts) {
     json["post_processor"] = start_each_document(tokenizer);
     config["add_bos_token"] = true;
   }

@@ -54,7 +54,8 @@ RunData::RunData(const Config& config, const ModelSpec& spec, const CorpusOption
                    WindowChoice{.context = config.data.context,
                                 .windows = config.validation.windows,
                                 .order = order_named(config.data.order),
-                                .starts_texts = starts_texts(spec) && options.data_version > 1});
+                                .starts_texts = find_architecture(spec.architecture).starts_texts &&
+                                                options.data_version > 1});
 }
 
 std::vector<const Corpus*> RunData::corpora() const {
@@ -92,8 +93,6 @@ std::vector<Source> sources_of(const Config& config) {
                     std::back_inserter(sources));
   return sources;
 }
-
-bool starts_texts(const ModelSpec& spec) { return !spec.is_gpt2(); }
 
 LossSum evaluate_windows(BatchRunner& runner, const ValidationWindows& windows, int64_t batch) {
   LossSum loss;

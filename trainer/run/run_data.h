@@ -40,9 +40,6 @@ class RunData {
 // The files of data.train and of data.validation.
 std::vector<Source> sources_of(const Config& config);
 
-// Whether the model expects the end-of-document token before a text.
-bool starts_texts(const ModelSpec& spec);
-
 LossSum evaluate_windows(BatchRunner& runner, const ValidationWindows& windows, int64_t batch);
 
 }  // namespace rwkvtrain

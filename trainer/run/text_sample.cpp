@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "model/architecture/architecture.h"
 #include "trainer/generate/generator.h"
 #include "trainer/log.h"
 #include "trainer/run/signals.h"
@@ -10,7 +11,7 @@ namespace rwkvtrain {
 namespace {
 
 PromptSettings sample_settings(const ModelSpec& spec, ChatStyle style) {
-  return {.starts_document = !spec.is_gpt2(), .style = style};
+  return {.starts_document = find_architecture(spec.architecture).starts_texts, .style = style};
 }
 
 }  // namespace
