@@ -22,10 +22,10 @@ struct AttentionDecodeLayout {
   AttentionDecodeLayout(const AttentionForward& op, void* workspace)
       : capacity(static_cast<int>(op.cache.rows)), splits(ceil_div(capacity, kSplit)) {
     const int64_t count = splits > 1 ? op.attention.heads() * splits : 0;
-    Carver carver(workspace);
-    outs = carver.take<float>(count * op.attention.head_size);
-    log_sums = carver.take<float>(count);
-    bytes = carver.bytes();
+    WorkspaceAllocator allocator(workspace);
+    outs = allocator.take<float>(count * op.attention.head_size);
+    log_sums = allocator.take<float>(count);
+    bytes = allocator.bytes();
   }
 };
 

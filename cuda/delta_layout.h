@@ -29,11 +29,11 @@ struct GatedNormLayout {
 
   GatedNormLayout(const GatedNorm& norm, void* workspace)
       : strips(ceil_div(norm.y.rows, kHeadStripRows)) {
-    Carver carver(workspace);
-    d_weight = carver.take<float>(strips * norm.y.cols);
-    d_bias = carver.take<float>(strips * norm.y.cols);
-    by_head = carver.take<float>(norm.y.cols);
-    bytes = carver.bytes();
+    WorkspaceAllocator allocator(workspace);
+    d_weight = allocator.take<float>(strips * norm.y.cols);
+    d_bias = allocator.take<float>(strips * norm.y.cols);
+    by_head = allocator.take<float>(norm.y.cols);
+    bytes = allocator.bytes();
   }
 };
 
@@ -44,10 +44,10 @@ struct DeltaSums {
   float* a_log;    // [strips, rates]
 
   DeltaSums() = default;
-  DeltaSums(const Sequences& sequences, const DeltaHeads& heads, Carver& carver)
+  DeltaSums(const Sequences& sequences, const DeltaHeads& heads, WorkspaceAllocator& allocator)
       : strips(ceil_div(sequences.rows(), kHeadStripRows)),
-        dt_bias(carver.take<float>(strips * heads.gate_width())),
-        a_log(carver.take<float>(strips * heads.rates())) {}
+        dt_bias(allocator.take<float>(strips * heads.gate_width())),
+        a_log(allocator.take<float>(strips * heads.rates())) {}
 };
 
 struct PortableDeltaLayout : RecurrenceLayout {
@@ -58,7 +58,7 @@ struct PortableDeltaLayout : RecurrenceLayout {
       : RecurrenceLayout(
             {sequences.count, sequences.time, heads.value_heads, heads.key_size, heads.value_size},
             saved, workspace) {
-    Carver scratch(workspace);
+    WorkspaceAllocator scratch(workspace);
     scratch.take<char>(backward_bytes);
     sums = {sequences, heads, scratch};
     backward_bytes = scratch.bytes();
@@ -119,14 +119,14 @@ struct ChunkedDeltaLayout {
     const int64_t tokens = sequences.rows() * heads.value_heads;
     const int64_t state = heads.value_size * heads.key_size;
     const int64_t by_channel = heads.by_channel ? tokens * heads.key_size : 0;
-    Carver kept(saved);
+    WorkspaceAllocator kept(saved);
     summaries = kept.take<Summary>(count);
     states = kept.take<uint16_t>(count * state);
     u = kept.take<uint16_t>(tokens * heads.value_size);
     for (uint16_t** array : {&query, &erase, &key}) *array = kept.take<uint16_t>(by_channel);
     saved_bytes = kept.bytes();
 
-    Carver scratch(workspace);
+    WorkspaceAllocator scratch(workspace);
     d_states = scratch.take<uint16_t>(count * state);
     z = scratch.take<uint16_t>(tokens * heads.value_size);
     d_query = scratch.take<uint16_t>(tokens * heads.key_size);

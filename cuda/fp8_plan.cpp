@@ -23,9 +23,9 @@ bool takes_fp8(const Product& product) {
 Fp8Plan::Fp8Plan(const Matmul& op, void* workspace) : products(op) {
   if (std::none_of(op.products.begin(), op.products.end(), takes_fp8)) return;
   // A plan that only counts needs addresses too, since null means absent.
-  Carver carver(workspace != nullptr ? workspace : this);
+  WorkspaceAllocator allocator(workspace != nullptr ? workspace : this);
   const int64_t most_scales = 2 * std::ssize(op.products);
-  const Tensor scales(carver.take<float>(kFp8ScaleStride * most_scales), DType::F32, most_scales,
+  const Tensor scales(allocator.take<float>(kFp8ScaleStride * most_scales), DType::F32, most_scales,
                       kFp8ScaleStride);
   unmeasured_scales = scales;
 
@@ -42,7 +42,7 @@ Fp8Plan::Fp8Plan(const Matmul& op, void* workspace) : products(op) {
     }
     Tensor& copy = factor.transposed ? operand->transposed : operand->plain;
     const int64_t cols = round_up(factor.cols(), kAlignment);
-    if (!copy) copy = {carver.take<char>(factor.rows() * cols), DType::U8, factor.rows(), cols};
+    if (!copy) copy = {allocator.take<char>(factor.rows() * cols), DType::U8, factor.rows(), cols};
     Factor result(copy);
     result.fp8_scale = operand->scale;
     return result;
@@ -52,7 +52,7 @@ Fp8Plan::Fp8Plan(const Matmul& op, void* workspace) : products(op) {
     product.a = narrow(product.a);
     product.b = transposed(narrow(transposed(product.b)));
   }
-  bytes = carver.bytes();
+  bytes = allocator.bytes();
 }
 
 }  // namespace rwkvtrain::cuda

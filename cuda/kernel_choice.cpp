@@ -115,7 +115,7 @@ DeviceInfo describe_device(const Card& card, DType dtype, KernelFamily family, b
           .is_gpu = true,
           .dtype = dtype,
           .memory_bytes = card.memory_bytes,
-          .footprint = std::make_shared<KernelChoice>(card, dtype, family),
+          .workspace_sizes = std::make_shared<KernelChoice>(card, dtype, family),
           .fp8 = fp8};
 }
 

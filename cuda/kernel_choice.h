@@ -5,7 +5,7 @@
 namespace rwkvtrain::cuda {
 
 // The one place that picks kernels from the card and the shape, and so knows their memory.
-class KernelChoice final : public Footprint {
+class KernelChoice final : public WorkspaceSizes {
  public:
   KernelChoice(const Card& card, DType dtype, KernelFamily family);
 

@@ -11,9 +11,9 @@
 namespace rwkvtrain::cuda {
 
 // Lays tensors end to end in a region; with no region, only counts.
-class Carver {
+class WorkspaceAllocator {
  public:
-  explicit Carver(void* base) : base_(static_cast<char*>(base)) {}
+  explicit WorkspaceAllocator(void* base) : base_(static_cast<char*>(base)) {}
 
   template <class T>
   T* take(int64_t count) {

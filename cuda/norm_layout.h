@@ -39,10 +39,10 @@ struct NormBackwardLayout {
                                          ceil_div(kWarps, slices.count * slices.warps));
     strip_rows = static_cast<int>(ceil_div(norm.x.rows, most_strips));
     strips = ceil_div(norm.x.rows, strip_rows);
-    Carver carver(workspace);
-    partial = carver.take<float>(most_strips * (2 + mixes) * norm.x.cols);
-    d_normed = carver.take<char>(mixes > 0 && slices.count > 1 ? norm.x.bytes() : 0);
-    bytes = carver.bytes();
+    WorkspaceAllocator allocator(workspace);
+    partial = allocator.take<float>(most_strips * (2 + mixes) * norm.x.cols);
+    d_normed = allocator.take<char>(mixes > 0 && slices.count > 1 ? norm.x.bytes() : 0);
+    bytes = allocator.bytes();
   }
 };
 

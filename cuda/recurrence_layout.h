@@ -43,12 +43,12 @@ struct RecurrenceLayout {
     const int64_t state = shape.keys * shape.values;
     backward_blocks = heads < kMaxBackwardBlocks ? heads : kMaxBackwardBlocks;
 
-    Carver kept(saved);
+    WorkspaceAllocator kept(saved);
     y = kept.take<float>(heads * shape.time * shape.values);
     checkpoints = kept.take<float>(heads * ceil_div(shape.time, kSegment) * state);
     saved_bytes = kept.bytes();
 
-    Carver scratch(workspace);
+    WorkspaceAllocator scratch(workspace);
     const auto keys = [&] { return scratch.take<float>(heads * shape.time * shape.keys); };
     const auto values = [&] { return scratch.take<float>(heads * shape.time * shape.values); };
     x = {keys(), keys(), keys(), values(), keys(), keys()};
@@ -70,7 +70,7 @@ struct PortableWkv7Layout : RecurrenceLayout {
       : RecurrenceLayout({wkv.sequences, wkv.time, wkv.heads, wkv.head_size, wkv.head_size}, saved,
                          workspace),
         strips(ceil_div(wkv.sequences * wkv.time, kStripRows)) {
-    Carver scratch(workspace);
+    WorkspaceAllocator scratch(workspace);
     scratch.take<char>(backward_bytes);
     partial = scratch.take<float>(strips * kWkv7Vectors * wkv.heads * wkv.head_size);
     backward_bytes = scratch.bytes();
@@ -115,7 +115,7 @@ struct ChunkedWkv7Layout {
   ChunkedWkv7Layout(const Wkv7Shape& shape, void* saved, void* workspace)
       : chunks(ceil_div(shape.time, kSize)) {
     const int64_t count = shape.sequences * shape.heads * chunks;
-    Carver kept(saved);
+    WorkspaceAllocator kept(saved);
     state = kept.take<Tile>(count);
     transition = kept.take<Tile>(count);
     query = kept.take<Tile>(count);
@@ -125,7 +125,7 @@ struct ChunkedWkv7Layout {
     inverse_deviations = kept.take<float>(count * kSize);
     saved_bytes = kept.bytes();
 
-    Carver scratch(workspace);
+    WorkspaceAllocator scratch(workspace);
     d_state = scratch.take<Tile>(count);
     partial = scratch.take<float>(count * kWkv7Vectors * kSize);
     backward_bytes = scratch.bytes();

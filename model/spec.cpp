@@ -71,7 +71,7 @@ std::string describe_kind(const ModelSpec& spec) {
 ModelSpec resolve_mixers(ModelSpec spec) {
   validate_pattern(spec);
   spec.mixers = spec.shortest_pattern();
-  if (!spec.uses("rwkv7")) spec.ranks = default_ranks(spec.width);
+  if (!spec.uses("rwkv7")) spec.low_rank = default_low_rank_sizes(spec.width);
   const std::map<std::string, int64_t> given = std::exchange(spec.mixer_sizes, {});
   for (const Mixer& mixer : all_mixers()) {
     if (!spec.uses(mixer.name)) continue;
@@ -91,7 +91,7 @@ ModelSpec default_spec(const std::string& architecture, int64_t width) {
           .head_size = 64,
           .vocab_size = family.default_vocab_size,
           .ffn_width = 4 * width,
-          .ranks = default_ranks(width),
+          .low_rank = default_low_rank_sizes(width),
           .mixers = {family.default_mixer},
           .architecture = architecture,
           .positions = family.default_positions};
@@ -103,10 +103,10 @@ void validate(const ModelSpec& spec) {
   check_range("model.head_size", spec.head_size, 8, kMaxHeadSize);
   check_range("model.vocab_size", spec.vocab_size, 2, 1 << 24);
   check_range("model.ffn_width", spec.ffn_width, 1, 1 << 20);
-  check_range("model.ranks.decay", spec.ranks.decay, 1, 1 << 16);
-  check_range("model.ranks.rate", spec.ranks.rate, 1, 1 << 16);
-  check_range("model.ranks.value", spec.ranks.value, 1, 1 << 16);
-  check_range("model.ranks.gate", spec.ranks.gate, 1, 1 << 16);
+  check_range("model.ranks.decay", spec.low_rank.decay, 1, 1 << 16);
+  check_range("model.ranks.rate", spec.low_rank.rate, 1, 1 << 16);
+  check_range("model.ranks.value", spec.low_rank.value, 1, 1 << 16);
+  check_range("model.ranks.gate", spec.low_rank.gate, 1, 1 << 16);
   if (spec.head_size % 8 != 0) {
     throw InputError("model.head_size is ", spec.head_size,
                      "; choose a multiple of 8 (every released model has 64)");
@@ -125,8 +125,8 @@ void validate(const ModelSpec& spec) {
 }
 
 std::string describe(const ModelSpec& spec) {
-  const std::string ranks = concat(", ranks ", spec.ranks.decay, "/", spec.ranks.rate, "/",
-                                   spec.ranks.value, "/", spec.ranks.gate);
+  const std::string ranks = concat(", ranks ", spec.low_rank.decay, "/", spec.low_rank.rate, "/",
+                                   spec.low_rank.value, "/", spec.low_rank.gate);
   return concat(spec.layers, spec.layers == 1 ? " layer" : " layers", " of width ", spec.width,
                 ", heads of ", spec.head_size, ", FFN ", spec.ffn_width, ", vocabulary ",
                 spec.vocab_size, spec.uses("rwkv7") ? ranks : "", describe_kind(spec));

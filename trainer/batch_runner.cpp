@@ -16,9 +16,10 @@ BatchRunner::BatchRunner(const LanguageModel& model, const WeightStore& weights,
   targets_ = backend.allocate(DType::I32, rows, 1);
   losses_ = backend.allocate(backend.wide_dtype(), rows, 1);
   loss_scale_ = backend.allocate(backend.wide_dtype(), 1, 1);
-  if (shape.extras.resets) resets_ = backend.allocate(DType::U8, rows, 1);
-  if (shape.extras.carried_rows > 0) {
-    carried_.emplace(backend, model.states(), shape.extras.carried_rows, shape.micro_batch);
+  if (shape.optional_buffers.resets) resets_ = backend.allocate(DType::U8, rows, 1);
+  if (shape.optional_buffers.carried_rows > 0) {
+    carried_.emplace(backend, model.states(), shape.optional_buffers.carried_rows,
+                     shape.micro_batch);
   }
 
   activations_ = allocate_by_dry_run(weights, [&](const WeightStore& stand_in, Stack& stack) {
@@ -53,7 +54,8 @@ void BatchRunner::restart_rows(const Batch& batch, int64_t begin, int64_t end) c
 
 LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageDone& stage_done) {
   require(batch.context == shape_.context, "a batch has another context than was planned");
-  require(batch.resets.empty() != shape_.extras.resets, "a batch's resets are not as planned");
+  require(batch.resets.empty() != shape_.optional_buffers.resets,
+          "a batch's resets are not as planned");
   Backend& backend = weights_.backend();
   LossSum loss;
   loss.tokens =

@@ -12,12 +12,12 @@
 namespace rwkvtrain {
 
 // Device memory that only some runs need.
-struct Extras {
+struct OptionalBuffers {
   bool resets = false;       // marks of where documents start, for packed batches
   int64_t carried_rows = 0;  // rows whose recurrent state is kept from one step to the next
   bool decoder = false;      // a Decoder in the Learner, for text samples during training
 
-  bool operator==(const Extras&) const = default;
+  bool operator==(const OptionalBuffers&) const = default;
 };
 
 // How a batch goes through the model.
@@ -25,7 +25,7 @@ struct PassShape {
   int64_t micro_batch = 1;  // the sequences in one pass
   int64_t context = 1;
   bool recompute = false;
-  Extras extras;
+  OptionalBuffers optional_buffers;
 
   const char* recompute_name() const { return recompute ? "block" : "none"; }  // as in a config
 

@@ -74,7 +74,7 @@ std::string describe_kernels(const DeviceInfo& device, const ModelSpec& spec) {
   CountingBackend backend(device);
   std::string text;
   backend.intercept([&](const Op& op, const auto& /*execute*/) {
-    const std::string kernels = device.footprint->kernels(op);
+    const std::string kernels = device.workspace_sizes->kernels(op);
     if (text.find(kernels) == std::string::npos) text += (text.empty() ? "" : "; ") + kernels;
   });
   const LanguageModel model(spec);

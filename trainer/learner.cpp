@@ -11,7 +11,7 @@ Learner::Learner(Backend& backend, const LanguageModel& model, const PassShape& 
       weights_(backend, model.parameters(), Purpose::Training, group.ranks()),
       optimizer_(weights_, optimizer),
       runner_(model, weights_, shape) {
-  if (shape.extras.decoder) decoder_.emplace(model, weights_);
+  if (shape.optional_buffers.decoder) decoder_.emplace(model, weights_);
   if (group_.control_plane() == nullptr) return;
   exchange_.emplace(model, weights_, group_);
   runner_.after_each_pass([this] { group_.mark_progress(); });

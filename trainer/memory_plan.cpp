@@ -62,8 +62,8 @@ MemoryPlan measure(const DeviceInfo& device, const LanguageModel& model, const P
 MemoryPlan choose_micro_batch(const DeviceInfo& device, const LanguageModel& model,
                               const PlanRequest& request, bool recompute) {
   const auto with = [&](int64_t micro_batch) {
-    return measure(device, model, {micro_batch, request.context, recompute, request.extras},
-                   request);
+    return measure(device, model,
+                   {micro_batch, request.context, recompute, request.optional_buffers}, request);
   };
   if (request.micro_batch) return with(std::min(*request.micro_batch, request.batch));
 

@@ -14,7 +14,7 @@ struct PlanRequest {
   std::optional<bool> recompute;       // unset is "auto"
   Purpose purpose = Purpose::Training;
   int ranks = 1;
-  Extras extras;
+  OptionalBuffers optional_buffers;
   OptimizerKind optimizer = OptimizerKind::AdamW;
 };
 

@@ -40,14 +40,14 @@ __global__ void __launch_bounds__(kThreads)
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    update_kernel(float* weights, const T* direction, T* rounded, int64_t size, const float* c,
+    update_kernel(float* weights, const T* direction, T* bf16_copy, int64_t size, const float* c,
                   float magnitude) {
   for_each_vector(size, [&](int64_t first, int64_t left) {
     const Vec8 old = load_up_to(weights + first, left, 0);
     const Vec8 step = load_up_to(direction + first, left, 0) * (c[kMuonLr] * magnitude);
     const Vec8 updated = old - (old * c[kMuonDecay] + step);
     store_up_to(weights + first, left, updated);
-    if (rounded != nullptr) store_up_to(rounded + first, left, updated);
+    if (bf16_copy != nullptr) store_up_to(bf16_copy + first, left, updated);
   });
 }
 
@@ -76,7 +76,7 @@ void launch(const MuonUpdate& op, const Queue& queue) {
   with_type(op.direction.dtype, [&](auto type) {
     using T = decltype(type);
     launch_kernel(update_kernel<T>, blocks_over(size), kThreads, 0, queue.stream,
-                  op.weights.as<float>(), op.direction.as<T>(), op.rounded_weights.as<T>(), size,
+                  op.weights.as<float>(), op.direction.as<T>(), op.bf16_copy.as<T>(), size,
                   op.coefficients.as<float>(), static_cast<float>(op.magnitude));
   });
 }

@@ -43,7 +43,7 @@ DEVICE void adamw(const Coefficients& c, float& weight, float gradient, float& f
 // Four values a thread, so that a warp's fp32 accesses are contiguous.
 __global__ void __launch_bounds__(kThreads)
     adamw_kernel(float4* weights, const float4* gradients, float4* firsts, float4* seconds,
-                 uint2* rounded, int64_t count, Coefficients c) {
+                 uint2* bf16_copy, int64_t count, Coefficients c) {
   const int64_t i = global_thread_index();
   if (i >= count) return;
   const float4 gradient = gradients[i];
@@ -57,8 +57,8 @@ __global__ void __launch_bounds__(kThreads)
   weights[i] = weight;
   firsts[i] = first;
   seconds[i] = second;
-  if (rounded != nullptr)
-    rounded[i] = {pack_pair(weight.x, weight.y), pack_pair(weight.z, weight.w)};
+  if (bf16_copy != nullptr)
+    bf16_copy[i] = {pack_pair(weight.x, weight.y), pack_pair(weight.z, weight.w)};
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ void launch(const AdamWUpdate& op, const Queue& queue) {
   const int64_t count = op.weights.size() / 4;
   launch_kernel(adamw_kernel, blocks_for(count, kThreads), kThreads, 0, queue.stream,
                 op.weights.as<float4>(), op.gradients.as<float4>(), op.first_moment.as<float4>(),
-                op.second_moment.as<float4>(), op.rounded_weights.as<uint2>(), count,
+                op.second_moment.as<float4>(), op.bf16_copy.as<uint2>(), count,
                 Coefficients{f(c.gradient_scale), f(1 - c.beta1), f(1 - c.beta2), f(c.step_size),
                              f(c.second_correction), f(c.eps), f(c.decay)});
 }

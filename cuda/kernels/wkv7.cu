@@ -10,49 +10,49 @@ using Layout = PortableWkv7Layout;
 
 constexpr int kThreads = 64;
 
-// Calls body(site) for each row of the block's strip, and returns the site of its partial sums.
+// Calls body(slice) for each row of the block's strip, and returns the slice of its partial sums.
 template <class T, class Body>
-DEVICE Site walk_strip(const Wkv7Args<T>& wkv, Body body) {
+DEVICE TokenSlice walk_strip(const Wkv7Args<T>& wkv, Body body) {
   const int lanes = lanes_in_head(wkv.head_size);
   const int slot = static_cast<int>(blockIdx.y) * kThreads + thread_index();
   const int head = slot / lanes;
   const int within = 8 * (slot % lanes);
   const bool real = head < wkv.heads && within < wkv.head_size;
   const int channel = real ? head * wkv.head_size + within : 0;
-  const auto site = [&](int64_t row) {
-    return Site{row * wkv.width + channel, channel, 4, lanes, wkv.head_size, real};
+  const auto slice = [&](int64_t row) {
+    return TokenSlice{row * wkv.width + channel, channel, 4, lanes, wkv.head_size, real};
   };
   const int first = static_cast<int>(blockIdx.x) * Layout::kStripRows;
-  for (int row = first; row < min(first + Layout::kStripRows, wkv.rows); ++row) body(site(row));
-  return site(int64_t{blockIdx.x} * kWkv7Vectors);
+  for (int row = first; row < min(first + Layout::kStripRows, wkv.rows); ++row) body(slice(row));
+  return slice(int64_t{blockIdx.x} * kWkv7Vectors);
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) prepare_kernel(Wkv7Args<T> wkv, Layout::Vectors x) {
-  walk_strip(wkv, [&](const Site& site) {
-    const Keys keys(wkv, site, site.load(wkv.in.k), site.load(wkv.in.rate));
-    const Vec8 gate = decay_gate(wkv, site, site.load(wkv.in.decay));
-    const Vec8 r = site.load(wkv.in.r);
-    site.store(x.v, Values<T>::at(wkv, site).mixed(wkv, site));
-    site.store(x.r, r);
-    site.store(x.w, decay_of(gate));
-    site.store(x.k, keys.key);
-    site.store(x.a, -keys.unit);
-    site.store(x.b, keys.unit * keys.rate);
+  walk_strip(wkv, [&](const TokenSlice& slice) {
+    const Keys keys(wkv, slice, slice.load(wkv.in.k), slice.load(wkv.in.rate));
+    const Vec8 gate = decay_gate(wkv, slice, slice.load(wkv.in.decay));
+    const Vec8 r = slice.load(wkv.in.r);
+    slice.store(x.v, Values<T>::at(wkv, slice).mixed(wkv, slice));
+    slice.store(x.r, r);
+    slice.store(x.w, decay_of(gate));
+    slice.store(x.k, keys.key);
+    slice.store(x.a, -keys.unit);
+    slice.store(x.b, keys.unit * keys.rate);
   });
 }
 
 template <class T>
-DEVICE float bonus_of(const Wkv7Args<T>& wkv, const Layout& layout, const Site& site) {
-  return site.head_sum(site.load(layout.x.r) * site.load(layout.x.k) * site.vector(wkv, kRK));
+DEVICE float bonus_of(const Wkv7Args<T>& wkv, const Layout& layout, const TokenSlice& slice) {
+  return slice.head_sum(slice.load(layout.x.r) * slice.load(layout.x.k) * slice.vector(wkv, kRK));
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) output_kernel(Wkv7Args<T> wkv, Layout layout, T* out) {
-  walk_strip(wkv, [&](const Site& site) {
-    const Vec8 normed = GroupNorm(site, site.load(layout.y)).output(wkv, site);
-    const Vec8 ungated = normed + site.load(layout.x.v) * bonus_of(wkv, layout, site);
-    site.store(out, ungated * site.load(wkv.in.gate));
+  walk_strip(wkv, [&](const TokenSlice& slice) {
+    const Vec8 normed = GroupNorm(slice, slice.load(layout.y)).output(wkv, slice);
+    const Vec8 ungated = normed + slice.load(layout.x.v) * bonus_of(wkv, layout, slice);
+    slice.store(out, ungated * slice.load(wkv.in.gate));
   });
 }
 
@@ -61,13 +61,13 @@ __global__ void __launch_bounds__(kThreads)
     output_backward_kernel(Wkv7Args<T> wkv, Layout layout, const T* d_outs, T* d_gate) {
   Vec8 d_weight = 0;
   Vec8 d_bias = 0;
-  const Site sums = walk_strip(wkv, [&](const Site& site) {
-    const GroupNorm norm(site, site.load(layout.y));
-    const Vec8 d_out = site.load(d_outs);
-    const Vec8 d_ungated = d_out * site.load(wkv.in.gate);
-    const Vec8 bonus_term = site.load(layout.x.v) * bonus_of(wkv, layout, site);
-    site.store(d_gate, d_out * (norm.output(wkv, site) + bonus_term));
-    site.store(layout.d_y, norm.backward(wkv, site, d_ungated));
+  const TokenSlice sums = walk_strip(wkv, [&](const TokenSlice& slice) {
+    const GroupNorm norm(slice, slice.load(layout.y));
+    const Vec8 d_out = slice.load(d_outs);
+    const Vec8 d_ungated = d_out * slice.load(wkv.in.gate);
+    const Vec8 bonus_term = slice.load(layout.x.v) * bonus_of(wkv, layout, slice);
+    slice.store(d_gate, d_out * (norm.output(wkv, slice) + bonus_term));
+    slice.store(layout.d_y, norm.backward(wkv, slice, d_ungated));
     d_weight += d_ungated * norm.z;
     d_bias += d_ungated;
   });
@@ -79,24 +79,25 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     prepare_backward_kernel(Wkv7Args<T> wkv, Layout layout, const T* d_out, Projections<T> d) {
   Vec8 totals[kNormWeight] = {0, 0, 0, 0, 0, 0};
-  const Site sums = walk_strip(wkv, [&](const Site& site) {
-    const Vec8 d_ungated = site.load(d_out) * site.load(wkv.in.gate);
-    const float d_bonus = site.head_sum(d_ungated * site.load(layout.x.v));
-    const Vec8 d_value = site.load(layout.d.v) + d_ungated * bonus_of(wkv, layout, site);
-    totals[kV0] += Values<T>::at(wkv, site).backward(wkv, site, d, d_value, site.load(d.v_first));
+  const TokenSlice sums = walk_strip(wkv, [&](const TokenSlice& slice) {
+    const Vec8 d_ungated = slice.load(d_out) * slice.load(wkv.in.gate);
+    const float d_bonus = slice.head_sum(d_ungated * slice.load(layout.x.v));
+    const Vec8 d_value = slice.load(layout.d.v) + d_ungated * bonus_of(wkv, layout, slice);
+    totals[kV0] +=
+        Values<T>::at(wkv, slice).backward(wkv, slice, d, d_value, slice.load(d.v_first));
 
-    const Keys keys(wkv, site, site.load(wkv.in.k), site.load(wkv.in.rate));
-    const Vec8 r = site.load(wkv.in.r);
-    const Vec8 through_bonus = site.vector(wkv, kRK) * d_bonus;
+    const Keys keys(wkv, slice, slice.load(wkv.in.k), slice.load(wkv.in.rate));
+    const Vec8 r = slice.load(wkv.in.r);
+    const Vec8 through_bonus = slice.vector(wkv, kRK) * d_bonus;
     const Keys::Gradients d_keys =
-        keys.backward(wkv, site, site.load(layout.d.k) + r * through_bonus, site.load(layout.d.a),
-                      site.load(layout.d.b));
-    const Vec8 d_decay = decay_backward(decay_gate(wkv, site, site.load(wkv.in.decay)),
-                                        site.load(layout.d.w) * site.load(layout.x.w));
-    site.store(d.r, site.load(layout.d.r) + keys.key * through_bonus);
-    site.store(d.k, d_keys.k);
-    site.store(d.rate, d_keys.rate);
-    site.store(d.decay, d_decay);
+        keys.backward(wkv, slice, slice.load(layout.d.k) + r * through_bonus,
+                      slice.load(layout.d.a), slice.load(layout.d.b));
+    const Vec8 d_decay = decay_backward(decay_gate(wkv, slice, slice.load(wkv.in.decay)),
+                                        slice.load(layout.d.w) * slice.load(layout.x.w));
+    slice.store(d.r, slice.load(layout.d.r) + keys.key * through_bonus);
+    slice.store(d.k, d_keys.k);
+    slice.store(d.rate, d_keys.rate);
+    slice.store(d.decay, d_decay);
     totals[kW0] += d_decay;
     totals[kA0] += d_keys.rate;
     totals[kKK] += d_keys.k_k;

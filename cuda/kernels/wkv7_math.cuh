@@ -60,13 +60,13 @@ struct Wkv7Args {
 };
 
 // One thread's eight channels of one token. Neighbouring lanes hold the rest of the head.
-struct Site {
+struct TokenSlice {
   int64_t offset;  // in an activation
   int in_vector;
   int second_half;  // how much further its last four channels lie there
   int lanes;        // in a head, a power of two
   int head_size;
-  bool real;  // a site that only fills up a head or a chunk reads zeros and writes nothing
+  bool real;  // a slice that only fills up a head or a chunk reads zeros and writes nothing
 
   template <class T>
   DEVICE Packed<T> fetch(const T* activation) const {
@@ -96,8 +96,8 @@ struct Site {
 
 // log w = -kDecayScale * decay_gate
 template <class T>
-DEVICE Vec8 decay_gate(const Wkv7Args<T>& wkv, const Site& site, const Vec8& decay) {
-  return sigmoid(decay + site.vector(wkv, kW0));
+DEVICE Vec8 decay_gate(const Wkv7Args<T>& wkv, const TokenSlice& slice, const Vec8& decay) {
+  return sigmoid(decay + slice.vector(wkv, kW0));
 }
 
 DEVICE Vec8 decay_of(const Vec8& gate) {
@@ -118,19 +118,19 @@ struct Keys {
   };
 
   template <class T>
-  DEVICE Keys(const Wkv7Args<T>& wkv, const Site& site, const Vec8& k, const Vec8& raw_rate,
+  DEVICE Keys(const Wkv7Args<T>& wkv, const TokenSlice& slice, const Vec8& k, const Vec8& raw_rate,
               float known_to_unit)
       : raw(k),
-        rate(sigmoid(raw_rate + site.vector(wkv, kA0))),
-        unit(k * site.vector(wkv, kKK) * known_to_unit),
-        key(k * (1 + (rate - 1) * site.vector(wkv, kKA))),
+        rate(sigmoid(raw_rate + slice.vector(wkv, kA0))),
+        unit(k * slice.vector(wkv, kKK) * known_to_unit),
+        key(k * (1 + (rate - 1) * slice.vector(wkv, kKA))),
         to_unit(known_to_unit) {}
 
   template <class T>
-  DEVICE Keys(const Wkv7Args<T>& wkv, const Site& site, const Vec8& k, const Vec8& raw_rate)
-      : Keys(wkv, site, k, raw_rate, 1) {
+  DEVICE Keys(const Wkv7Args<T>& wkv, const TokenSlice& slice, const Vec8& k, const Vec8& raw_rate)
+      : Keys(wkv, slice, k, raw_rate, 1) {
     constexpr auto kFloor = static_cast<float>(kKeyNormFloor * kKeyNormFloor);
-    to_unit = rsqrtf(fmaxf(site.head_sum(unit * unit), kFloor));
+    to_unit = rsqrtf(fmaxf(slice.head_sum(unit * unit), kFloor));
     unit = unit * to_unit;
   }
 
@@ -138,19 +138,19 @@ struct Keys {
   DEVICE bool normalized() const { return to_unit < static_cast<float>(0.99999 / kKeyNormFloor); }
 
   template <class T>
-  DEVICE float bonus(const Wkv7Args<T>& wkv, const Site& site, const Vec8& r) const {
-    return site.head_sum(r * key * site.vector(wkv, kRK));
+  DEVICE float bonus(const Wkv7Args<T>& wkv, const TokenSlice& slice, const Vec8& r) const {
+    return slice.head_sum(r * key * slice.vector(wkv, kRK));
   }
 
   template <class T>
-  DEVICE Gradients backward(const Wkv7Args<T>& wkv, const Site& site, const Vec8& d_key,
+  DEVICE Gradients backward(const Wkv7Args<T>& wkv, const TokenSlice& slice, const Vec8& d_key,
                             const Vec8& d_a, const Vec8& d_b) const {
     const Vec8 d_unit = d_b * rate - d_a;
-    const float along_unit = site.head_sum(unit * d_unit);
+    const float along_unit = slice.head_sum(unit * d_unit);
     const Vec8 d_scaled = (d_unit - unit * (normalized() ? along_unit : 0)) * to_unit;
-    const Vec8 k_a = site.vector(wkv, kKA);
+    const Vec8 k_a = slice.vector(wkv, kKA);
     const Vec8 d_factor = d_key * raw;
-    return {d_key * (1 + (rate - 1) * k_a) + d_scaled * site.vector(wkv, kKK),
+    return {d_key * (1 + (rate - 1) * k_a) + d_scaled * slice.vector(wkv, kKK),
             (d_b * unit + d_factor * k_a) * rate * (1 - rate), d_scaled * raw,
             d_factor * (rate - 1)};
   }
@@ -161,33 +161,33 @@ template <class T>
 struct Values {
   Packed<T> own, mix, first;  // the last two are not read in the first layer
 
-  static DEVICE Values at(const Wkv7Args<T>& wkv, const Site& site) {
-    if (!wkv.mixes_values()) return {site.fetch(wkv.in.v)};
-    return {site.fetch(wkv.in.v), site.fetch(wkv.in.value_mix), site.fetch(wkv.in.v_first)};
+  static DEVICE Values at(const Wkv7Args<T>& wkv, const TokenSlice& slice) {
+    if (!wkv.mixes_values()) return {slice.fetch(wkv.in.v)};
+    return {slice.fetch(wkv.in.v), slice.fetch(wkv.in.value_mix), slice.fetch(wkv.in.v_first)};
   }
 
-  DEVICE Vec8 gate(const Wkv7Args<T>& wkv, const Site& site) const {
-    return sigmoid(mix.unpack() + site.vector(wkv, kV0));
+  DEVICE Vec8 gate(const Wkv7Args<T>& wkv, const TokenSlice& slice) const {
+    return sigmoid(mix.unpack() + slice.vector(wkv, kV0));
   }
 
-  DEVICE Vec8 mixed(const Wkv7Args<T>& wkv, const Site& site) const {
+  DEVICE Vec8 mixed(const Wkv7Args<T>& wkv, const TokenSlice& slice) const {
     const Vec8 v = own.unpack();
-    return wkv.mixes_values() ? v + (first.unpack() - v) * gate(wkv, site) : v;
+    return wkv.mixes_values() ? v + (first.unpack() - v) * gate(wkv, slice) : v;
   }
 
   // Writes the gradients of v, value_mix and v_first, and returns that of v0.
-  DEVICE Vec8 backward(const Wkv7Args<T>& wkv, const Site& site, const Projections<T>& d,
+  DEVICE Vec8 backward(const Wkv7Args<T>& wkv, const TokenSlice& slice, const Projections<T>& d,
                        const Vec8& d_mixed, const Vec8& d_first_so_far) const {
     if (!wkv.mixes_values()) {
-      site.store(d.v, d_mixed + d_first_so_far);
+      slice.store(d.v, d_mixed + d_first_so_far);
       return 0;
     }
-    const Vec8 share = gate(wkv, site);
+    const Vec8 share = gate(wkv, slice);
     const Vec8 d_own = d_mixed * (1 - share);
     const Vec8 d_mix = d_own * share * (first.unpack() - own.unpack());
-    site.store(d.v, d_own);
-    site.store(d.value_mix, d_mix);
-    site.store(d.v_first, d_first_so_far + d_mixed * share);
+    slice.store(d.v, d_own);
+    slice.store(d.value_mix, d_mix);
+    slice.store(d.v_first, d_first_so_far + d_mixed * share);
     return d_mix;
   }
 };
@@ -199,24 +199,25 @@ struct GroupNorm {
   DEVICE GroupNorm(const Vec8& standardized, float inverse)
       : z(standardized), inverse_deviation(inverse) {}
 
-  DEVICE GroupNorm(const Site& site, const Vec8& y) {
-    const float mean = site.head_mean(y);
-    const Vec8 centred = y - (site.real ? mean : 0);
+  DEVICE GroupNorm(const TokenSlice& slice, const Vec8& y) {
+    const float mean = slice.head_mean(y);
+    const Vec8 centred = y - (slice.real ? mean : 0);
     inverse_deviation =
-        rsqrtf(site.head_mean(centred * centred) + static_cast<float>(kGroupNormEpsilon));
+        rsqrtf(slice.head_mean(centred * centred) + static_cast<float>(kGroupNormEpsilon));
     z = centred * inverse_deviation;
   }
 
   template <class T>
-  DEVICE Vec8 output(const Wkv7Args<T>& wkv, const Site& site) const {
-    return z * site.vector(wkv, kNormWeight) + site.vector(wkv, kNormBias);
+  DEVICE Vec8 output(const Wkv7Args<T>& wkv, const TokenSlice& slice) const {
+    return z * slice.vector(wkv, kNormWeight) + slice.vector(wkv, kNormBias);
   }
 
   template <class T>
-  DEVICE Vec8 backward(const Wkv7Args<T>& wkv, const Site& site, const Vec8& d_output) const {
-    const Vec8 d_z = d_output * site.vector(wkv, kNormWeight);
-    const float mean = site.head_mean(d_z);
-    return (d_z - mean - z * site.head_mean(d_z * z)) * inverse_deviation;
+  DEVICE Vec8 backward(const Wkv7Args<T>& wkv, const TokenSlice& slice,
+                       const Vec8& d_output) const {
+    const Vec8 d_z = d_output * slice.vector(wkv, kNormWeight);
+    const float mean = slice.head_mean(d_z);
+    return (d_z - mean - z * slice.head_mean(d_z * z)) * inverse_deviation;
   }
 };
 

@@ -21,25 +21,25 @@ __global__ void __launch_bounds__(kThreads)
   const int within = 8 * (thread_index() % lanes);
   const bool real = within < size;
   const int channel = static_cast<int>(blockIdx.x) * size + (real ? within : 0);
-  const Site site{int64_t{blockIdx.y} * wkv.width + channel, channel, 4, lanes, size, real};
-  const int64_t state = (site.offset - within) * size + within;
+  const TokenSlice slice{int64_t{blockIdx.y} * wkv.width + channel, channel, 4, lanes, size, real};
+  const int64_t state = (slice.offset - within) * size + within;
 
   if (state_in != nullptr && real && group < size) prefetch(state_in + state + group * size);
 #pragma unroll
   for (const float* vector : wkv.vectors) prefetch(vector + channel);
   wait_for_earlier_kernels();
 
-  const Vec8 r = site.load(wkv.in.r);
-  const Vec8 gate = site.load(wkv.in.gate);
-  const Vec8 v = Values<T>::at(wkv, site).mixed(wkv, site);
-  const Vec8 w = decay_of(decay_gate(wkv, site, site.load(wkv.in.decay)));
-  const Keys keys(wkv, site, site.load(wkv.in.k), site.load(wkv.in.rate));
+  const Vec8 r = slice.load(wkv.in.r);
+  const Vec8 gate = slice.load(wkv.in.gate);
+  const Vec8 v = Values<T>::at(wkv, slice).mixed(wkv, slice);
+  const Vec8 w = decay_of(decay_gate(wkv, slice, slice.load(wkv.in.decay)));
+  const Keys keys(wkv, slice, slice.load(wkv.in.k), slice.load(wkv.in.rate));
   if (group == 0 && real) store(values + within, v);
   __syncthreads();
 
   for (int first = 0; first < size; first += kThreads / lanes) {
     const int row = first + group;
-    const Site cell{state + row * size, 0, 0, lanes, size, real && row < size};
+    const TokenSlice cell{state + row * size, 0, 0, lanes, size, real && row < size};
     Vec8 s = state_in != nullptr ? cell.load(state_in) : Vec8(0);
     const float recalled = cell.head_sum(s * keys.unit);
     s = s * w - keys.unit * keys.rate * recalled + keys.key * (cell.real ? values[row] : 0);
@@ -50,9 +50,9 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 
   if (warp_index() > 0) return;
-  const Vec8 normed = GroupNorm(site, real ? load(y + within) : Vec8(0)).output(wkv, site);
-  const Vec8 result = (normed + v * keys.bonus(wkv, site, r)) * gate;
-  if (group == 0) site.store(out, result);
+  const Vec8 normed = GroupNorm(slice, real ? load(y + within) : Vec8(0)).output(wkv, slice);
+  const Vec8 result = (normed + v * keys.bonus(wkv, slice, r)) * gate;
+  if (group == 0) slice.store(out, result);
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
   copy_async<kChunkThreads>(shared.query, layout.query[chunk.index]);
   ptx::commit_copies();
   CellTile& saved_z = layout.y[chunk.index];
-  Own<Packed<Bf16>> z{fetch(own_piece(saved_z, 0)), fetch(own_piece(saved_z, 1))};
+  TokenPair<Packed<Bf16>> z{fetch(own_piece(saved_z, 0)), fetch(own_piece(saved_z, 1))};
   auto inverse_deviation = own_entries(chunk, layout.inverse_deviations);
   auto d_out = fetch_own(chunk, d_outs);
   auto gate = fetch_own(chunk, wkv.in.gate);
@@ -51,10 +51,10 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
 
 #pragma unroll
   for (int n = 0; n < kOwnTokens; ++n) {
-    const Site site = chunk.site(n);
+    const TokenSlice slice = chunk.slice(n);
     const GroupNorm norm(z.take().unpack(), inverse_deviation.take());
     const Vec8 d_ungated = d_out.take().unpack() * gate.take().unpack();
-    store(own_piece(shared.d_y, n), norm.backward(wkv, site, d_ungated));
+    store(own_piece(shared.d_y, n), norm.backward(wkv, slice, d_ungated));
     store(own_piece(shared.weight_terms, n), d_ungated * norm.z);
     store(own_piece(shared.bias_terms, n), d_ungated);
   }
@@ -109,22 +109,23 @@ struct GradientShared {
 
 // Turns the staged inputs into V, dY and the bonus term's share of dV, and finishes the gate's
 // gradient. Returns the bonuses' gradients.
-DEVICE Own<float> prepare_values(const Args& wkv, const Chunk& chunk, Own<Packed<Bf16>> gate,
-                                 Own<float> bonuses, Own<float> inverse_deviations,
-                                 BackwardMemory& memory, Bf16* d_gate) {
+DEVICE TokenPair<float> prepare_values(const Args& wkv, const Chunk& chunk,
+                                       TokenPair<Packed<Bf16>> gate, TokenPair<float> bonuses,
+                                       TokenPair<float> inverse_deviations, BackwardMemory& memory,
+                                       Bf16* d_gate) {
   ChunkOperands& x = memory.operands;
-  Own<float> d_bonus{};
+  TokenPair<float> d_bonus{};
 #pragma unroll 1
   for (int n = 0; n < kOwnTokens; ++n) {
-    const Site site = chunk.site(n);
+    const TokenSlice slice = chunk.slice(n);
     const float bonus = bonuses.take();
-    const Vec8 v = staged_value(wkv, site, x.in, x.mixing, n);
+    const Vec8 v = staged_value(wkv, slice, x.in, x.mixing, n);
     const GroupNorm norm(load(own_piece(x.d_y, n)), inverse_deviations.take());
     const Vec8 d_out = load(own_piece(memory.d_v, n));
     const Vec8 d_ungated = d_out * gate.take().unpack();
-    d_bonus.give(site.head_sum(d_ungated * v));
-    site.store(d_gate, d_out * (norm.output(wkv, site) + v * bonus));
-    store(own_piece(x.d_y, n), norm.backward(wkv, site, d_ungated));
+    d_bonus.give(slice.head_sum(d_ungated * v));
+    slice.store(d_gate, d_out * (norm.output(wkv, slice) + v * bonus));
+    store(own_piece(x.d_y, n), norm.backward(wkv, slice, d_ungated));
     store(own_piece(x.in.v, n), v);
     store(own_piece(memory.d_v, n), d_ungated * bonus);
   }
@@ -132,12 +133,12 @@ DEVICE Own<float> prepare_values(const Args& wkv, const Chunk& chunk, Own<Packed
 }
 
 DEVICE void finish_values(const Args& wkv, const Chunk& chunk, const Projections<Bf16>& d,
-                          GradientShared& shared, Own<Values<Bf16>> values,
-                          Own<Packed<Bf16>> d_first) {
+                          GradientShared& shared, TokenPair<Values<Bf16>> values,
+                          TokenPair<Packed<Bf16>> d_first) {
 #pragma unroll 1
   for (int n = 0; n < kOwnTokens; ++n) {
     const Vec8 d_v0 = values.take().backward(
-        wkv, chunk.site(n), d, load(own_piece(shared.memory.d_v, n)), d_first.take().unpack());
+        wkv, chunk.slice(n), d, load(own_piece(shared.memory.d_v, n)), d_first.take().unpack());
     store(own_piece(shared.terms(kV0), n), d_v0);
   }
 }
@@ -150,32 +151,32 @@ DEVICE Vec8 decay_share(const ChunkGradients& primed, int n) {
 
 // The inputs of the keys, on their way from memory again.
 struct RawKeys {
-  Own<Packed<Bf16>> decay, k, rate, r;
-  Own<Layout::KeySums> sums;
+  TokenPair<Packed<Bf16>> decay, k, rate, r;
+  TokenPair<Layout::KeySums> sums;
 };
 
 // Undoes the scaling by the running decay, and goes back through the preparation of the keys.
 DEVICE void finish_keys(const Args& wkv, const Chunk& chunk, const Projections<Bf16>& d,
-                        GradientShared& shared, RawKeys raw, Own<float> d_bonuses) {
+                        GradientShared& shared, RawKeys raw, TokenPair<float> d_bonuses) {
   ChunkGradients& primed = shared.memory.gradients;
   const Vec8 first_share = decay_share(primed, 0);
   const Vec8 own_shares = first_share + decay_share(primed, 1);
   const SumBeyond<true> later_shares(shared.finishing().decay_shares, own_shares);
-  Own<Vec8> gates = decay_gates(wkv, chunk, raw.decay);
+  TokenPair<Vec8> gates = decay_gates(wkv, chunk, raw.decay);
   const SumBeyond<false> earlier_gates(shared.gate_sums, gates.first + gates.second);
   __syncthreads();
   RunningDecay decay(earlier_gates.result());
   const Vec8 from_first =
       own_shares + later_shares.result() + shared.memory.through_state.group(channel_group());
-  Own<Vec8> d_log_w{from_first, from_first - first_share};
+  TokenPair<Vec8> d_log_w{from_first, from_first - first_share};
 
 #pragma unroll 1
   for (int n = 0; n < kOwnTokens; ++n) {
-    const Site site = chunk.site(n);
+    const TokenSlice slice = chunk.slice(n);
     const auto keep_term = [&](Wkv7Vector vector, const Vec8& term) {
       store(own_piece(shared.terms(vector), n), term);
     };
-    const Keys keys(wkv, site, raw.k.take().unpack(), raw.rate.take().unpack(),
+    const Keys keys(wkv, slice, raw.k.take().unpack(), raw.rate.take().unpack(),
                     raw.sums.take().to_unit);
     const Vec8 d_a = load(own_piece(primed.a, n)) * decay.kept;
 
@@ -183,24 +184,24 @@ DEVICE void finish_keys(const Args& wkv, const Chunk& chunk, const Projections<B
     const Vec8 gate = gates.take();
     const Vec8 d_decay = decay_backward(gate, d_log_w.take() + keys.unit * d_a);
     keep_term(kW0, d_decay);
-    site.store(d.decay, d_decay);
+    slice.store(d.decay, d_decay);
     decay.pass(gate);
 
     const float d_bonus = d_bonuses.take();
     const Vec8 r = raw.r.take().unpack();
-    const Vec8 r_k = site.vector(wkv, kRK) * d_bonus;
-    site.store(d.r, load(own_piece(primed.r, n)) * decay.kept + keys.key * r_k);
+    const Vec8 r_k = slice.vector(wkv, kRK) * d_bonus;
+    slice.store(d.r, load(own_piece(primed.r, n)) * decay.kept + keys.key * r_k);
     keep_term(kRK, r * keys.key * d_bonus);
 
     const Vec8 undone = decay.undone();
     const Keys::Gradients d_keys =
-        keys.backward(wkv, site, load(own_piece(primed.k, n)) * undone + r * r_k, d_a,
+        keys.backward(wkv, slice, load(own_piece(primed.k, n)) * undone + r * r_k, d_a,
                       load(own_piece(primed.b, n)) * undone);
     keep_term(kA0, d_keys.rate);
     keep_term(kKK, d_keys.k_k);
     keep_term(kKA, d_keys.k_a);
-    site.store(d.k, d_keys.k);
-    site.store(d.rate, d_keys.rate);
+    slice.store(d.k, d_keys.k);
+    slice.store(d.rate, d_keys.rate);
   }
 }
 
@@ -221,23 +222,23 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
   ptx::commit_copies();
   const auto gate = fetch_own(chunk, wkv.in.gate);
   const Resets resets = chunk.resets<kAnyResets>(wkv);
-  Own<Layout::KeySums> sums = own_entries(chunk, layout.key_sums);
-  const Own<float> bonus{sums.first.bonus, sums.second.bonus};
+  TokenPair<Layout::KeySums> sums = own_entries(chunk, layout.key_sums);
+  const TokenPair<float> bonus{sums.first.bonus, sums.second.bonus};
   const auto inverse_deviations = own_entries(chunk, layout.inverse_deviations);
 
   prepare_keys(wkv, chunk, x.in, shared.gate_sums,
-               [&](int /*n*/, const Site& site, const Vec8& /*r*/, const Vec8& k,
-                   const Vec8& rate) { return Keys(wkv, site, k, rate, sums.take().to_unit); });
+               [&](int /*n*/, const TokenSlice& slice, const Vec8& /*r*/, const Vec8& k,
+                   const Vec8& rate) { return Keys(wkv, slice, k, rate, sums.take().to_unit); });
   ptx::wait_for_copies<0>();
-  const Own<float> d_bonus =
+  const TokenPair<float> d_bonus =
       prepare_values(wkv, chunk, gate, bonus, inverse_deviations, shared.memory, d.gate);
   __syncthreads();
 
   const KeyGradients own = chunk_backward(shared.memory, resets);
 
   // Each fetch starts a stage before its use.
-  const Own<Values<Bf16>> values{Values<Bf16>::at(wkv, chunk.site(0)),
-                                 Values<Bf16>::at(wkv, chunk.site(1))};
+  const TokenPair<Values<Bf16>> values{Values<Bf16>::at(wkv, chunk.slice(0)),
+                                       Values<Bf16>::at(wkv, chunk.slice(1))};
   const auto d_first = fetch_own(chunk, d.v_first);
   __syncthreads();
   share_gradients(own, shared.memory.gradients);

@@ -79,12 +79,12 @@ __global__ void __launch_bounds__(kChunkThreads, 3)
   ptx::commit_copies();
   const Resets resets = chunk.resets<kAnyResets>(wkv);
 
-  Own<float> bonus{};
+  TokenPair<float> bonus{};
   prepare_keys(wkv, chunk, shared.in, shared.gate_sums,
-               [&](int n, const Site& site, const Vec8& r, const Vec8& k, const Vec8& rate) {
-                 const Keys keys(wkv, site, k, rate);
-                 const float self = site.head_sum(r * keys.key);
-                 bonus.give(keys.bonus(wkv, site, r));
+               [&](int n, const TokenSlice& slice, const Vec8& r, const Vec8& k, const Vec8& rate) {
+                 const Keys keys(wkv, slice, k, rate);
+                 const float self = slice.head_sum(r * keys.key);
+                 bonus.give(keys.bonus(wkv, slice, r));
                  if (channel_group() == 0) {
                    shared.self[own_token(n)] = self;
                    layout.key_sums[chunk.token_index(n)] = {keys.to_unit, bonus.second};
@@ -94,9 +94,9 @@ __global__ void __launch_bounds__(kChunkThreads, 3)
   ptx::wait_for_copies<0>();
 #pragma unroll
   for (int n = 0; n < kOwnTokens; ++n) {
-    const Vec8 v = staged_value(wkv, chunk.site(n), shared.in, shared.mixing, n);
+    const Vec8 v = staged_value(wkv, chunk.slice(n), shared.in, shared.mixing, n);
     store(own_piece(shared.in.v, n), v);
-    chunk.site(n).store(out, v * bonus.take());
+    chunk.slice(n).store(out, v * bonus.take());
   }
   __syncthreads();
 
@@ -151,12 +151,12 @@ __global__ void __launch_bounds__(kChunkThreads, 4)
 
 #pragma unroll
   for (int n = 0; n < kOwnTokens; ++n) {
-    const Site site = chunk.site(n);
-    const GroupNorm norm(site, load(own_piece(shared.y, n)));
+    const TokenSlice slice = chunk.slice(n);
+    const GroupNorm norm(slice, load(own_piece(shared.y, n)));
     store(own_piece(layout.y[chunk.index], n), norm.z);
     if (channel_group() == 0)
       layout.inverse_deviations[chunk.token_index(n)] = norm.inverse_deviation;
-    site.store(out, (norm.output(wkv, site) + bonus_term.take().unpack()) * gate.take().unpack());
+    slice.store(out, (norm.output(wkv, slice) + bonus_term.take().unpack()) * gate.take().unpack());
   }
 }
 

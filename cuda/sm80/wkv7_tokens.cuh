@@ -43,7 +43,7 @@ struct Chunk {
   }
 
   // For use with the arguments that HeadVectors::stage returns.
-  DEVICE Site site(int n) const {
+  DEVICE TokenSlice slice(int n) const {
     const int64_t corner = int64_t{first_row} * width + head * kSize;
     return {corner + (own_token(n) * width + 8 * channel_group()),
             4 * channel_group(),
@@ -71,7 +71,7 @@ struct Chunk {
   DEVICE void stage(Tile& tile, const Bf16* activation) const {
 #pragma unroll
     for (int n = 0; n < kOwnTokens; ++n) {
-      const Site own = site(n);
+      const TokenSlice own = slice(n);
       ptx::copy_async(own_piece(tile, n), activation + own.offset, own.real);
     }
   }
@@ -106,7 +106,7 @@ struct alignas(16) HeadVectors {
 // A value for each of the thread's tokens. Most loops over them stay rolled, to keep the kernels
 // within the instruction cache and their registers, so values are taken in turn and not by index.
 template <class T>
-struct Own {
+struct TokenPair {
   T first, second;
 
   DEVICE T take() {
@@ -121,13 +121,13 @@ struct Own {
   }
 };
 
-DEVICE Own<Packed<Bf16>> fetch_own(const Chunk& chunk, const Bf16* activation) {
-  return {chunk.site(0).fetch(activation), chunk.site(1).fetch(activation)};
+DEVICE TokenPair<Packed<Bf16>> fetch_own(const Chunk& chunk, const Bf16* activation) {
+  return {chunk.slice(0).fetch(activation), chunk.slice(1).fetch(activation)};
 }
 
 template <class T>
-DEVICE Own<T> own_entries(const Chunk& chunk, const T* by_token) {
-  struct alignas(2 * sizeof(T)) Both : Own<T> {};
+DEVICE TokenPair<T> own_entries(const Chunk& chunk, const T* by_token) {
+  struct alignas(2 * sizeof(T)) Both : TokenPair<T> {};
   return *reinterpret_cast<const Both*>(by_token + chunk.token_index(0));
 }
 
@@ -215,12 +215,13 @@ class SumBeyond {
 constexpr float kLog2Decay = -static_cast<float>(kDecayScale) * kLog2E;
 
 // Filler tokens do not decay the state.
-DEVICE Own<Vec8> decay_gates(const Args& wkv, const Chunk& chunk, const Own<Packed<Bf16>>& decay) {
+DEVICE TokenPair<Vec8> decay_gates(const Args& wkv, const Chunk& chunk,
+                                   const TokenPair<Packed<Bf16>>& decay) {
   const auto gate = [&](int n, Packed<Bf16> raw) {
-    const Site site = chunk.site(n);
+    const TokenSlice slice = chunk.slice(n);
     constexpr uint32_t kLowest = 0xff80ff80;  // minus infinity, twice
-    if (!site.real) raw.pairs = {kLowest, kLowest, kLowest, kLowest};
-    return decay_gate(wkv, site, raw.unpack());
+    if (!slice.real) raw.pairs = {kLowest, kLowest, kLowest, kLowest};
+    return decay_gate(wkv, slice, raw.unpack());
   };
   return {gate(0, decay.first), gate(1, decay.second)};
 }
@@ -240,11 +241,11 @@ DEVICE void stage_inputs(const Args& wkv, const Chunk& chunk, ChunkInputs& in,
   chunk.stage(mixing.spare(1), wkv.in.v_first);
 }
 
-DEVICE Vec8 staged_value(const Args& wkv, const Site& site, ChunkInputs& in, Interactions& mixing,
-                         int n) {
+DEVICE Vec8 staged_value(const Args& wkv, const TokenSlice& slice, ChunkInputs& in,
+                         Interactions& mixing, int n) {
   const Values<Bf16> values{fetch(own_piece(in.v, n)), fetch(own_piece(mixing.spare(0), n)),
                             fetch(own_piece(mixing.spare(1), n))};
-  return values.mixed(wkv, site);
+  return values.mixed(wkv, slice);
 }
 
 // How much of the incoming state has outlasted the decay, token after token. That stays above
@@ -266,7 +267,7 @@ struct RunningDecay {
   }
 };
 
-// Turns the staged inputs into R', A', B' and K'. make_keys(n, site, r, k, rate) returns the Keys
+// Turns the staged inputs into R', A', B' and K'. make_keys(n, slice, r, k, rate) returns the Keys
 // of the thread's token n. It holds barriers, and leaves the warps' sums of decay gates in
 // `gate_sums`.
 template <class MakeKeys>
@@ -274,7 +275,8 @@ DEVICE void prepare_keys(const Args& wkv, const Chunk& chunk, ChunkInputs& in, W
                          MakeKeys make_keys) {
   ptx::wait_for_copies<1>();
   __syncthreads();
-  Own<Vec8> gates = decay_gates(wkv, chunk, {fetch(own_piece(in.a, 0)), fetch(own_piece(in.a, 1))});
+  TokenPair<Vec8> gates =
+      decay_gates(wkv, chunk, {fetch(own_piece(in.a, 0)), fetch(own_piece(in.a, 1))});
   const SumBeyond<false> earlier_gates(gate_sums, gates.first + gates.second);
   __syncthreads();
 
@@ -283,7 +285,7 @@ DEVICE void prepare_keys(const Args& wkv, const Chunk& chunk, ChunkInputs& in, W
   for (int n = 0; n < kOwnTokens; ++n) {
     const Vec8 r = load(own_piece(in.r, n));
     const Keys keys =
-        make_keys(n, chunk.site(n), r, load(own_piece(in.k, n)), load(own_piece(in.b, n)));
+        make_keys(n, chunk.slice(n), r, load(own_piece(in.k, n)), load(own_piece(in.b, n)));
     store(own_piece(in.a, n), -keys.unit * decay.kept);
     decay.pass(gates.take());
     const Vec8 undone = decay.undone();

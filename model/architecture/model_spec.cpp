@@ -7,7 +7,7 @@
 
 namespace rwkvtrain {
 
-Ranks default_ranks(int64_t width) {
+LowRankSizes default_low_rank_sizes(int64_t width) {
   const auto rank = [&](double factor) {
     // lrint rounds halves to even, as the official trainer's Python does.
     return std::max<int64_t>(32, 32 * std::lrint(factor * std::sqrt(width) / 32));

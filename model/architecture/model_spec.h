@@ -8,17 +8,17 @@
 namespace rwkvtrain {
 
 // The inner sizes of the low-rank projections in RWKV-7's time mix.
-struct Ranks {
+struct LowRankSizes {
   int64_t decay = 0;
   int64_t rate = 0;
   int64_t value = 0;
   int64_t gate = 0;
 
-  bool operator==(const Ranks&) const = default;
+  bool operator==(const LowRankSizes&) const = default;
 };
 
 // The official trainer's sizes for a width.
-Ranks default_ranks(int64_t width);
+LowRankSizes default_low_rank_sizes(int64_t width);
 
 constexpr const char* kRwkv7Architecture = "rwkv7";
 constexpr const char* kGpt2Architecture = "gpt2";
@@ -33,7 +33,7 @@ struct ModelSpec {
   int64_t head_size = 0;
   int64_t vocab_size = 0;
   int64_t ffn_width = 0;
-  Ranks ranks;
+  LowRankSizes low_rank;
   std::vector<std::string> mixers{"rwkv7"};       // a pattern, repeated over the layers
   std::map<std::string, int64_t> mixer_sizes;     // the sizes of the mixers in use, by size_key
   std::string architecture = kRwkv7Architecture;  // the name of an Architecture

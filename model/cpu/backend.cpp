@@ -26,9 +26,9 @@ int64_t available_memory() {
   return bytes;
 }
 
-class CpuFootprint final : public Footprint {
+class CpuWorkspaceSizes final : public WorkspaceSizes {
  public:
-  explicit CpuFootprint(DType dtype) : value_bytes_(size_of(dtype)) {}
+  explicit CpuWorkspaceSizes(DType dtype) : value_bytes_(size_of(dtype)) {}
 
   int64_t wkv7_saved_bytes(const Wkv7Shape& shape) const override {
     return wkv7_saved_size(shape) * value_bytes_;
@@ -94,7 +94,7 @@ DeviceInfo describe_device(DType dtype) {
   return {.name = "cpu",
           .dtype = dtype,
           .memory_bytes = available_memory(),
-          .footprint = std::make_shared<CpuFootprint>(dtype)};
+          .workspace_sizes = std::make_shared<CpuWorkspaceSizes>(dtype)};
 }
 
 std::unique_ptr<Backend> make_backend(DType dtype) {

@@ -87,7 +87,7 @@ int64_t value_rank(const TensorFile& file, const ModelSpec& spec) {
   if (spec.layers > 1) return matrix_size(file, "blocks.1.att.v1", 1);
   const StoredTensor* unused = file.find("blocks.0.att.v1");
   const bool usable = unused != nullptr && unused->shape.size() == 2 && unused->size() > 0;
-  return usable ? unused->shape[1] : default_ranks(spec.width).value;
+  return usable ? unused->shape[1] : default_low_rank_sizes(spec.width).value;
 }
 
 ModelSpec infer_spec(const TensorFile& file) {
@@ -97,10 +97,10 @@ ModelSpec infer_spec(const TensorFile& file) {
                  .head_size = matrix_size(file, "blocks.0.att.r_k", 1),
                  .vocab_size = matrix_size(file, "emb.weight", 0),
                  .ffn_width = matrix_size(file, "blocks.0.ffn.key.weight", 0)};
-  spec.ranks = {.decay = matrix_size(file, "blocks.0.att.w1", 1),
-                .rate = matrix_size(file, "blocks.0.att.a1", 1),
-                .value = value_rank(file, spec),
-                .gate = matrix_size(file, "blocks.0.att.g1", 1)};
+  spec.low_rank = {.decay = matrix_size(file, "blocks.0.att.w1", 1),
+                   .rate = matrix_size(file, "blocks.0.att.a1", 1),
+                   .value = value_rank(file, spec),
+                   .gate = matrix_size(file, "blocks.0.att.g1", 1)};
   return spec;
 }
 

@@ -15,11 +15,15 @@ constexpr const char* kArchitectureKey = "model.architecture";
 constexpr const char* kPositionsKey = "model.positions";
 
 std::map<std::string, int64_t*> common_sizes(ModelSpec& spec) {
-  return {{"model.layers", &spec.layers},         {"model.width", &spec.width},
-          {"model.head_size", &spec.head_size},   {"model.vocab_size", &spec.vocab_size},
-          {"model.ffn_width", &spec.ffn_width},   {"model.ranks.decay", &spec.ranks.decay},
-          {"model.ranks.rate", &spec.ranks.rate}, {"model.ranks.value", &spec.ranks.value},
-          {"model.ranks.gate", &spec.ranks.gate}};
+  return {{"model.layers", &spec.layers},
+          {"model.width", &spec.width},
+          {"model.head_size", &spec.head_size},
+          {"model.vocab_size", &spec.vocab_size},
+          {"model.ffn_width", &spec.ffn_width},
+          {"model.ranks.decay", &spec.low_rank.decay},
+          {"model.ranks.rate", &spec.low_rank.rate},
+          {"model.ranks.value", &spec.low_rank.value},
+          {"model.ranks.gate", &spec.low_rank.gate}};
 }
 
 int64_t stated_size(const TensorFile& file, const std::string& key) {

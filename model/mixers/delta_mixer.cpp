@@ -117,7 +117,8 @@ class DeltaMixer final : public Branch {
     }
     const Tensor qkv = pass.push(heads.qkv_width());
     const Tensor y = pass.push(heads.value_width());
-    const int64_t saved = pass.backend().info().footprint->delta_saved_bytes(pass.sequences, heads);
+    const int64_t saved =
+        pass.backend().info().workspace_sizes->delta_saved_bytes(pass.sequences, heads);
     const DeltaRule rule{.sequences = pass.sequences,
                          .heads = heads,
                          .in = rule_inputs(qkv, all.outputs),

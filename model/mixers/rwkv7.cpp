@@ -101,7 +101,7 @@ class TimeMix final : public Branch {
     full_ = {{kR, &P::r, square(att, "receptance", Initializer::orthogonal(1))},
              {kK, &P::k, square(att, "key", Initializer::orthogonal(0.1))},
              {kV, &P::v, square(att, "value", Initializer::orthogonal(1))}};
-    const Ranks& ranks = att.spec.ranks;
+    const LowRankSizes& ranks = att.spec.low_rank;
     add_low_rank(att, "w", ranks.decay, kW, &P::decay, Activation::Tanh);
     add_low_rank(att, "a", ranks.rate, kA, &P::rate, {});
     add_low_rank(att.unused_if(first), "v", ranks.value, kV, &P::value_mix, {});
@@ -203,8 +203,8 @@ class TimeMix final : public Branch {
     for (const auto& each : low_rank_) {
       if (!each.is_transient()) wkv.in.*each.output = pass.stack.push_like(out);
     }
-    wkv.saved = pass.stack.push(DType::U8, 1,
-                                pass.backend().info().footprint->wkv7_saved_bytes(wkv.shape()));
+    wkv.saved = pass.stack.push(
+        DType::U8, 1, pass.backend().info().workspace_sizes->wkv7_saved_bytes(wkv.shape()));
     return {wkv, out, entry_of(pass.state.in, state_), entry_of(pass.state.out, state_)};
   }
 

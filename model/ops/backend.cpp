@@ -52,7 +52,7 @@ void Backend::reserve_workspace(int64_t bytes) {
 }
 
 void Backend::run(const Op& op) {
-  reserve_workspace(info_.footprint->workspace_bytes(op));
+  reserve_workspace(info_.workspace_sizes->workspace_bytes(op));
   if (interceptor_) {
     interceptor_(op, [&] { execute(op, workspace_); });
   } else {

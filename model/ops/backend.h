@@ -11,9 +11,9 @@ namespace rwkvtrain {
 
 // What a backend's operations need beyond their operands. It stands apart from the backend so that
 // a step can be planned for a card that is not there.
-class Footprint {
+class WorkspaceSizes {
  public:
-  virtual ~Footprint() = default;
+  virtual ~WorkspaceSizes() = default;
   virtual int64_t wkv7_saved_bytes(const Wkv7Shape& shape) const = 0;
   virtual int64_t delta_saved_bytes(const Sequences& sequences, const DeltaHeads& heads) const = 0;
   virtual int64_t workspace_bytes(const Op& op) const = 0;  // only while the operation runs
@@ -27,7 +27,7 @@ struct DeviceInfo {
   bool is_gpu = false;
   DType dtype = DType::F32;  // of activations and of the weights in matrix products
   int64_t memory_bytes = 0;  // free for us when the backend was opened
-  std::shared_ptr<const Footprint> footprint;
+  std::shared_ptr<const WorkspaceSizes> workspace_sizes;
   bool fp8 = false;  // training rounds the factors of the blocks' large products to fp8
 
   const char* precision() const { return fp8 ? "fp8" : name_of(dtype); }
@@ -62,7 +62,7 @@ class Backend {
   void reserve_workspace(int64_t bytes);
   int64_t workspace_bytes() const { return workspace_.bytes(); }
   // The most that was held at once, workspaces included.
-  int64_t peak_bytes() const { return peak_ + info_.footprint->library_bytes(); }
+  int64_t peak_bytes() const { return peak_ + info_.workspace_sizes->library_bytes(); }
 
   void run(const Op& op);
   void intercept(Interceptor interceptor) { interceptor_ = std::move(interceptor); }

@@ -41,7 +41,7 @@ struct DeltaRule {
   DeltaInputs in;
   Trainable a_log;
   Trainable dt_bias;  // [gate_width]
-  Tensor saved;       // Footprint::delta_saved_bytes, in the backend's own layout
+  Tensor saved;       // WorkspaceSizes::delta_saved_bytes, in the backend's own layout
 };
 
 // States are optional, and laid out [sequences, value heads * value * key].

@@ -25,7 +25,7 @@ struct AdamWUpdate {
   Tensor gradients;
   Tensor first_moment;
   Tensor second_moment;
-  Tensor rounded_weights;  // optional: the new weights again, in the backend's type
+  Tensor bf16_copy;  // optional: the new weights again, in the backend's type
   AdamWCoefficients coefficients;
 };
 
@@ -46,7 +46,7 @@ struct MuonDirection {
 struct MuonUpdate {
   Tensor weights;
   Tensor direction;
-  Tensor rounded_weights;  // optional, as AdamW's
+  Tensor bf16_copy;  // optional, as AdamW's
   Tensor coefficients;
   double magnitude = 1;
 };

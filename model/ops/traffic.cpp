@@ -48,10 +48,10 @@ Tensors moved(const GatedNormBackward& op) { return {op.norm.y, op.norm.gate, op
 Tensors moved(const CrossEntropy& op) { return {op.logits}; }
 Tensors moved(const SumOfSquares& op) { return {op.values}; }
 Tensors moved(const AdamWUpdate& op) {
-  return {op.weights, op.gradients, op.first_moment, op.second_moment, op.rounded_weights};
+  return {op.weights, op.gradients, op.first_moment, op.second_moment, op.bf16_copy};
 }
 Tensors moved(const MuonDirection& op) { return {op.gradients, op.momentum}; }
-Tensors moved(const MuonUpdate& op) { return {op.weights, op.direction, op.rounded_weights}; }
+Tensors moved(const MuonUpdate& op) { return {op.weights, op.direction, op.bf16_copy}; }
 Tensors moved(const Zero& /*op*/) { return {}; }
 Tensors moved(const Copy& op) { return {op.source}; }
 

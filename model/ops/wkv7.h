@@ -42,7 +42,7 @@ struct Wkv7 {
   Wkv7Projections in;
   Tensor v_first;  // absent in the first layer
   Wkv7Parameters parameters;
-  Tensor saved;  // Footprint::wkv7_saved_bytes, in the backend's own layout
+  Tensor saved;  // WorkspaceSizes::wkv7_saved_bytes, in the backend's own layout
 
   Wkv7Shape shape() const {
     return {sequences.count, sequences.time, in.r.cols / head_size, head_size};

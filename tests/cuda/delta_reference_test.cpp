@@ -137,7 +137,7 @@ TEST_P(DeltaReference, Gdn2Recurrence) {
              input(mapped(erase, logit)), input(mapped(stored("write"), logit))},
       .a_log = make.vector(heads.rates(), 0, 0),
       .dt_bias = make.vector(heads.gate_width(), 0, 0),
-      .saved = make.bytes(backend_->info().footprint->delta_saved_bytes(sequences, heads))};
+      .saved = make.bytes(backend_->info().workspace_sizes->delta_saved_bytes(sequences, heads))};
   const int64_t state_size = heads.value_width() * heads.key_size;
   const DeltaForward forward{rule, make.output(rows, heads.value_width()), state("state_in"),
                              make.wide_output(2, state_size)};

@@ -44,7 +44,7 @@ DeltaForward delta_forward(Operands& make, const Case& c) {
                  .a_log = make.vector(heads.rates(), c.a_log - 0.1, c.a_log + 0.1),
                  .dt_bias = make.vector(heads.gate_width(), c.lowest_dt_bias, c.highest_dt_bias)};
   rule.saved =
-      make.bytes(make.backend().info().footprint->delta_saved_bytes(rule.sequences, heads));
+      make.bytes(make.backend().info().workspace_sizes->delta_saved_bytes(rule.sequences, heads));
   const int64_t state = heads.value_width() * heads.key_size;
   return {rule, make.output(rows, heads.value_width()), state_of(make, c, state, true),
           state_of(make, c, state, false)};

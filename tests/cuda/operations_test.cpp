@@ -224,7 +224,7 @@ TEST_P(Operations, AdamWRoundsItsNewWeights) {
   backend_->run(op);
   std::vector<uint16_t> rounded(1032);
   std::vector<uint16_t> expected(1032);
-  read_tensor(*backend_, op.rounded_weights, rounded.data(), DType::BF16);
+  read_tensor(*backend_, op.bf16_copy, rounded.data(), DType::BF16);
   read_tensor(*backend_, op.weights, expected.data(), DType::BF16);
   EXPECT_EQ(rounded, expected);
 }

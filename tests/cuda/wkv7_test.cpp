@@ -51,7 +51,7 @@ std::vector<Op> wkv7_ops(Operands& make, const Case& c) {
                           .r_k = make.vector(width, -0.3, 0.3),
                           .norm_weight = make.vector(width, 0.5, 1.5),
                           .norm_bias = make.vector(width, -0.3, 0.3)}};
-  wkv.saved = make.bytes(make.backend().info().footprint->wkv7_saved_bytes(wkv.shape()));
+  wkv.saved = make.bytes(make.backend().info().workspace_sizes->wkv7_saved_bytes(wkv.shape()));
   const Wkv7Projections d{output(), output(), output(),
                           output(), output(), c.first_layer ? Tensor() : output(),
                           output()};

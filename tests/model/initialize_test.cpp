@@ -137,10 +137,10 @@ TEST(Initialize, DependsOnTheSeedAlone) {
 }
 
 TEST(Spec, DefaultRanksFollowTheOfficialRule) {
-  EXPECT_EQ(default_ranks(128), (Ranks{32, 32, 32, 64}));
-  EXPECT_EQ(default_ranks(768), (Ranks{64, 64, 32, 128}));
-  EXPECT_EQ(default_ranks(1024), (Ranks{64, 64, 64, 160}));  // 2.5 rounds to even
-  EXPECT_EQ(default_ranks(2048), (Ranks{128, 128, 64, 224}));
+  EXPECT_EQ(default_low_rank_sizes(128), (LowRankSizes{32, 32, 32, 64}));
+  EXPECT_EQ(default_low_rank_sizes(768), (LowRankSizes{64, 64, 32, 128}));
+  EXPECT_EQ(default_low_rank_sizes(1024), (LowRankSizes{64, 64, 64, 160}));  // 2.5 rounds to even
+  EXPECT_EQ(default_low_rank_sizes(2048), (LowRankSizes{128, 128, 64, 224}));
 }
 
 TEST(Spec, TheSmallestReleaseHasItsPublishedSize) {

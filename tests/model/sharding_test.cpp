@@ -34,7 +34,7 @@ TEST(Sharding, InBf16EachMasterMatrixIsOnOneRankAndAllReadEveryWeight) {
                              .head_size = 8,
                              .vocab_size = 37,
                              .ffn_width = 50,
-                             .ranks = default_ranks(24)});
+                             .low_rank = default_low_rank_sizes(24)});
   const ParameterTable& table = model.parameters();
   constexpr int kRanks = 3;
   Bf16Memory backend;

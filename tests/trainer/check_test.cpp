@@ -262,7 +262,7 @@ TEST(Check, OnlyBf16LimitsGrowWithDepth) {
 }
 
 Problem released_shape(int64_t layers, int64_t width, int64_t context) {
-  return {.spec = {layers, width, 64, 65536, 4 * width, default_ranks(width)},
+  return {.spec = {layers, width, 64, 65536, 4 * width, default_low_rank_sizes(width)},
           .sequences = 16,
           .context = context};
 }
@@ -292,7 +292,7 @@ TEST(CheckSizing, CutsTheLargestModelButKeepsItsWidth) {
   for (const DeviceInfo& device : {card("k80", DType::F32), cpu::describe_device(DType::F32)}) {
     const Sizing sizing = cut_to_fit(wanted, device, kWorkstation);
     EXPECT_EQ(sizing.problem.spec.width, 4096);
-    EXPECT_EQ(sizing.problem.spec.ranks, wanted.spec.ranks);
+    EXPECT_EQ(sizing.problem.spec.low_rank, wanted.spec.low_rank);
     EXPECT_LE(sizing.problem.spec.layers, 3);
     EXPECT_NE(sizing.cuts.find("model.layers from 32 to"), std::string::npos);
     // The CPU in fp32 against itself would prove nothing.

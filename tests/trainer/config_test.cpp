@@ -107,7 +107,7 @@ TEST_F(ConfigFile, OverridesTakeYamlValuesAndPlainPaths) {
   const Config config = load("model: {ranks: {decay: 8, gate: 8}}\ntrain: {tokens: 1B}",
                              {"model.ranks=null", "model.ranks={rate: 5}", "train.steps=9",
                               "data.train=[a b, 'c,d']", "data.validation=*: #1.bin"});
-  EXPECT_EQ(model_spec(config).ranks, (Ranks{64, 5, 32, 128}));
+  EXPECT_EQ(model_spec(config).low_rank, (LowRankSizes{64, 5, 32, 128}));
   EXPECT_EQ(total_steps(config), 9);
   EXPECT_EQ(config.data.train, (Words{"a b", "c,d"}));
   EXPECT_EQ(config.data.validation, Words{"*: #1.bin"});

@@ -135,9 +135,10 @@ TEST_P(Steps, TakeExactlyTheMemoryThatWasPlanned) {
     const LanguageModel model(spec);
     SCOPED_TRACE(describe(spec));
     backend_ = open_backend(GetParam());
-    const Extras extras{true, spec.uses("attention") ? 0 : 5, true};
+    const OptionalBuffers optional_buffers{true, spec.uses("attention") ? 0 : 5, true};
     const MemoryPlan plan = plan_memory(
-        backend_->info(), model, {.batch = 5, .context = 70, .micro_batch = 3, .extras = extras});
+        backend_->info(), model,
+        {.batch = 5, .context = 70, .micro_batch = 3, .optional_buffers = optional_buffers});
     Learner learner(*backend_, model, plan.shape);
     randomize(learner.weights(), 1);
     Batch batch = random_batch(5, 70, model.spec().vocab_size);
@@ -170,7 +171,7 @@ class Planning : public testing::Test {
   }
 
   const ModelSpec small_{12, 768, 64, 65536, 3072, {64, 64, 32, 128}};
-  const ModelSpec medium_{24, 1024, 64, 65536, 4096, default_ranks(1024)};
+  const ModelSpec medium_{24, 1024, 64, 65536, 4096, default_low_rank_sizes(1024)};
 };
 
 TEST_F(Planning, TakesTheWholeBatchWhenItFits) {

@@ -43,7 +43,7 @@ TEST(Slots, OfAFrozenMatrixDoNotExistAndItsValuesStay) {
 
 // Under Muon, the rank that owns most values need not be the one that holds most bytes.
 TEST(Slots, ArePlannedForTheRankThatNeedsMost) {
-  const LanguageModel model({2, 256, 64, 500, 1024, default_ranks(256)});
+  const LanguageModel model({2, 256, 64, 500, 1024, default_low_rank_sizes(256)});
   const DeviceInfo device = describe_device({}, "h200");
   for (const OptimizerKind kind : {OptimizerKind::AdamW, OptimizerKind::Muon}) {
     constexpr int kRanks = 5;

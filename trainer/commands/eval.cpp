@@ -114,7 +114,7 @@ int run_eval(const EvalOptions& options) {
                                       {.batch = batch,
                                        .context = context,
                                        .purpose = Purpose::Evaluation,
-                                       .extras = {.resets = options.packed}});
+                                       .optional_buffers = {.resets = options.packed}});
   require_fit(plan, backend->info(), Purpose::Evaluation);
   log_info("evaluating ", file.file().path.string(), " on ", with_commas(windows.count()), " x ",
            context, " tokens; ", summarize(backend->info(), file.spec()));

@@ -184,10 +184,10 @@ ModelSpec with_shape_keys(ModelSpec spec, const ModelConfig& model) {
   spec.head_size = model.head_size.value_or(spec.head_size);
   spec.vocab_size = model.vocab_size.value_or(spec.vocab_size);
   spec.ffn_width = model.ffn_width.value_or(spec.ffn_width);
-  spec.ranks = {.decay = model.decay_rank.value_or(spec.ranks.decay),
-                .rate = model.rate_rank.value_or(spec.ranks.rate),
-                .value = model.value_rank.value_or(spec.ranks.value),
-                .gate = model.gate_rank.value_or(spec.ranks.gate)};
+  spec.low_rank = {.decay = model.decay_rank.value_or(spec.low_rank.decay),
+                   .rate = model.rate_rank.value_or(spec.low_rank.rate),
+                   .value = model.value_rank.value_or(spec.low_rank.value),
+                   .gate = model.gate_rank.value_or(spec.low_rank.gate)};
   if (!model.mixers.empty()) spec.mixers = model.mixers;
   for (const std::string& mixer : model.mixers) {
     if (spec.uses(find_mixer(mixer).name)) continue;
@@ -239,10 +239,10 @@ void set_shape(Config& config, const ModelSpec& spec) {
                   .vocab_size = spec.vocab_size,
                   .ffn_width = spec.ffn_width,
                   .positions = spec.positions > 0 ? std::optional(spec.positions) : std::nullopt,
-                  .decay_rank = spec.ranks.decay,
-                  .rate_rank = spec.ranks.rate,
-                  .value_rank = spec.ranks.value,
-                  .gate_rank = spec.ranks.gate,
+                  .decay_rank = spec.low_rank.decay,
+                  .rate_rank = spec.low_rank.rate,
+                  .value_rank = spec.low_rank.value,
+                  .gate_rank = spec.low_rank.gate,
                   .mixers = spec.mixers,
                   .mixer_sizes = spec.mixer_sizes};
 }

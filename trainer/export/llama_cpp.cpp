@@ -121,7 +121,7 @@ OutputTensor fused_mixes(const ModelFile& model, int64_t layer) {
 // llama.cpp never reads the first layer's value mix, but wants one of the rate's rank.
 void add_unused_value_mix(std::vector<OutputTensor>& tensors, const ModelSpec& spec) {
   const std::vector<int64_t> shapes[] = {
-      {spec.width}, {spec.ranks.rate, spec.width}, {spec.width, spec.ranks.rate}};
+      {spec.width}, {spec.low_rank.rate, spec.width}, {spec.width, spec.low_rank.rate}};
   for (int i = 0; i < 3; ++i) {
     tensors.push_back({concat("blk.0.time_mix_v", i, ".weight"),
                        DType::F32,
@@ -159,10 +159,10 @@ GgufKeys llama_cpp_keys(const ModelSpec& spec, const Tokenizer& tokenizer, ChatS
   keys.add_count("rwkv7.wkv.head_size", spec.head_size);
   keys.add_count("rwkv7.attention.head_count", 0);
   keys.add_float("rwkv7.attention.layer_norm_epsilon", 1e-5F);
-  keys.add_count("rwkv7.attention.decay_lora_rank", spec.ranks.decay);
-  keys.add_count("rwkv7.attention.iclr_lora_rank", spec.ranks.rate);
-  keys.add_count("rwkv7.attention.value_residual_mix_lora_rank", spec.ranks.value);
-  keys.add_count("rwkv7.attention.gate_lora_rank", spec.ranks.gate);
+  keys.add_count("rwkv7.attention.decay_lora_rank", spec.low_rank.decay);
+  keys.add_count("rwkv7.attention.iclr_lora_rank", spec.low_rank.rate);
+  keys.add_count("rwkv7.attention.value_residual_mix_lora_rank", spec.low_rank.value);
+  keys.add_count("rwkv7.attention.gate_lora_rank", spec.low_rank.gate);
   add_vocabulary(keys, tokenizer, spec.vocab_size);
   keys.add_text("tokenizer.chat_template", chat_template(chat_style));
   return keys;

@@ -25,7 +25,7 @@ class AdamW final : public Updater {
                             .gradients = weights.gradient(range),
                             .first_moment = slots[0].values.part(range),
                             .second_moment = slots[1].values.part(range),
-                            .rounded_weights = weights.bf16_copy(range)}});
+                            .bf16_copy = weights.bf16_copy(range)}});
       }
     }
   }

@@ -73,7 +73,7 @@ Muon::Muon(const Weights& weights, std::vector<const Parameter*> matrices,
     *each = backend.allocate(backend.dtype(), 1, room);
   }
   coefficients_ = backend.allocate(backend.wide_dtype(), 1, kMuonCoefficients);
-  backend.reserve_workspace(backend.info().footprint->workspace_bytes(MuonDirection{}));
+  backend.reserve_workspace(backend.info().workspace_sizes->workspace_bytes(MuonDirection{}));
   recorded_ = backend.record([this] {
     for (auto first = matrices_.begin(); first != matrices_.end();) {
       const Parameter& matrix = **first;

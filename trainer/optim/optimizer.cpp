@@ -59,7 +59,7 @@ Optimizer::Optimizer(const Weights& weights, OptimizerKind kind) : backend_(weig
   for (const Range& range : owned.ranges()) own_gradients_.push_back(weights.gradient(range));
   sums_of_squares_ = backend_.allocate(DType::F64, std::ssize(own_gradients_), 1);
   // Reserved here, so that the memory plan counts it.
-  backend_.reserve_workspace(backend_.info().footprint->workspace_bytes(
+  backend_.reserve_workspace(backend_.info().workspace_sizes->workspace_bytes(
       SumOfSquares{weights.gradients(), sums_of_squares_}));
 }
 

@@ -25,9 +25,9 @@ PlanRequest plan_request(const Config& config, int ranks) {
                       .context = config.data.context,
                       .micro_batch = config.train.micro_batch,
                       .ranks = ranks};
-  request.extras = {.resets = config.data.order == "packed",
-                    .carried_rows = config.train.carry_state ? request.batch : 0,
-                    .decoder = config.validation.sample.tokens.has_value()};
+  request.optional_buffers = {.resets = config.data.order == "packed",
+                              .carried_rows = config.train.carry_state ? request.batch : 0,
+                              .decoder = config.validation.sample.tokens.has_value()};
   request.optimizer = config.optimizer.kind();
   if (config.train.recompute != "auto") request.recompute = config.train.recompute == "block";
   return request;

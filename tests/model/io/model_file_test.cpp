@@ -65,7 +65,7 @@ TEST(ModelFile, TheFirstLayersValueMixIsOptional) {
     return without(without(without(file, "blocks.0.att.v0"), "blocks.0.att.v1"), "blocks.0.att.v2");
   };
   EXPECT_TRUE(ModelFile(strip(random_model(odd_spec()))).spec() == odd_spec());
-  EXPECT_EQ(ModelFile(strip(random_model(odd_spec(1)))).spec().ranks.value, 32);
+  EXPECT_EQ(ModelFile(strip(random_model(odd_spec(1)))).spec().low_rank.value, 32);
   const ModelFile other_rank(with(random_model(odd_spec()), "blocks.0.att.v1", {16, 4}, 1));
   EXPECT_TRUE(other_rank.spec() == odd_spec());
   EXPECT_EQ(loaded_values(other_rank, "blocks.0.att.v1"), std::vector<double>(16 * 5));
