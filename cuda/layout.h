@@ -35,4 +35,7 @@ constexpr int64_t kBlasWorkspaceBytes = int64_t{32} << 20;
 
 constexpr int kSumOfSquaresBlocks = 2048;
 
+// Rows that one thread walks in the kernels which work a head at a time.
+constexpr int kHeadStripRows = 32;
+
 }  // namespace rwkvtrain::cuda

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cuda/attention_layout.h"
+#include "cuda/kernels/attention_layout.h"
 #include "cuda/kernels/common.cuh"
 
 // What the attention kernels share. Scores are kept in base 2, for the card's exponential.

@@ -1,4 +1,4 @@
-#include "cuda/attention_layout.h"
+#include "cuda/kernels/bias_layout.h"
 #include "cuda/kernels/common.cuh"
 #include "cuda/kernels/gelu.cuh"
 

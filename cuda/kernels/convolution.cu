@@ -1,6 +1,6 @@
 #include "cuda/kernels/convolution.cuh"
 
-#include "cuda/delta_layout.h"
+#include "cuda/kernels/convolution_layout.h"
 
 // A thread walks a strip of one sequence with eight channels, keeping their last three inputs.
 

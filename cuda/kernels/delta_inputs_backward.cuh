@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/kernels/delta_layout.h"
 #include "cuda/kernels/delta_math.cuh"
 
 // The last stage of DeltaBackward, whichever kernels ran the recurrence: through the gates and the

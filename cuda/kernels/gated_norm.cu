@@ -1,5 +1,7 @@
 #include "cuda/kernels/gated_norm.cuh"
 
+#include "cuda/kernels/gated_norm_layout.h"
+
 namespace rwkvtrain::cuda {
 namespace {
 

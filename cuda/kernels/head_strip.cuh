@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/delta_layout.h"
 #include "cuda/kernels/common.cuh"
+#include "cuda/layout.h"
 
 // For kernels in which a thread walks a strip of rows with eight channels of one head.
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/runtime/status.h"
+#include "cuda/status.h"
 
 // The pieces of CUDA syntax that are not C++. Kernels use them only through this file, which
 // the tests' emulator replaces.

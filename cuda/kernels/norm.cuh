@@ -3,7 +3,7 @@
 #include <type_traits>
 
 #include "cuda/kernels/common.cuh"
-#include "cuda/norm_layout.h"
+#include "cuda/kernels/norm_layout.h"
 #include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {

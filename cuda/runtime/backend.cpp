@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <thread>
 
-#include "cuda/kernel_choice.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/runtime/backend_stream.h"
 #include "cuda/runtime/blas.h"
 #include "cuda/runtime/fp8_support.h"
 #include "cuda/runtime/graph.h"
 #include "cuda/runtime/handles.h"
+#include "cuda/runtime/kernel_choice.h"
 #include "cuda/sm80/attention.h"
 #include "cuda/sm80/delta.h"
 #include "cuda/sm80/fp8.h"

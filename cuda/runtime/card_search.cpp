@@ -3,7 +3,7 @@
 #include "cuda/backend.h"
 #include "cuda/cards.h"
 #include "cuda/kernels/kernels.h"
-#include "cuda/runtime/status.h"
+#include "cuda/status.h"
 #include "model/core/text.h"
 
 namespace rwkvtrain::cuda {

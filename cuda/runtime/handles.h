@@ -3,7 +3,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "cuda/runtime/status.h"
+#include "cuda/status.h"
 
 namespace rwkvtrain::cuda {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/delta_layout.h"
 #include "cuda/kernels/kernels.h"
+#include "cuda/sm80/delta_layout.h"
 
 // DeltaRule on tensor cores, in bf16, for the heads that ChunkedDeltaLayout supports.
 // docs/recurrence.md has the formulas.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/fp8_plan.h"
 #include "cuda/kernels/kernels.h"
+#include "cuda/sm80/fp8_plan.h"
 
 namespace rwkvtrain::cuda {
 

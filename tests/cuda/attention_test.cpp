@@ -1,4 +1,4 @@
-#include "cuda/attention_layout.h"
+#include "cuda/kernels/attention_layout.h"
 #include "model/core/text.h"
 #include "tests/cuda/operands.h"
 

@@ -3,8 +3,8 @@ set(cuda ${PROJECT_SOURCE_DIR}/cuda)
 file(GLOB kernels CONFIGURE_DEPENDS ${cuda}/kernels/*.cu ${cuda}/sm80/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(emulated_cuda STATIC emulator.cpp libraries.cpp ${kernels} ${cuda}/cards.cpp
-            ${cuda}/fp8_plan.cpp ${cuda}/kernel_choice.cpp ${cuda}/runtime/backend.cpp
-            ${cuda}/runtime/status.cpp)
+            ${cuda}/sm80/fp8_plan.cpp ${cuda}/runtime/kernel_choice.cpp ${cuda}/runtime/backend.cpp
+            ${cuda}/status.cpp)
 target_include_directories(emulated_cuda BEFORE PRIVATE include)
 target_compile_definitions(emulated_cuda PRIVATE RWKVTRAIN_HAS_BF16=1)
 target_compile_options(emulated_cuda PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing)

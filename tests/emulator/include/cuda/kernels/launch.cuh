@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/runtime/status.h"
+#include "cuda/status.h"
 
 namespace rwkvtrain::cuda {
 

@@ -1,10 +1,13 @@
-#include "cuda/kernel_choice.h"
+#include "cuda/runtime/kernel_choice.h"
 
-#include "cuda/attention_layout.h"
-#include "cuda/delta_layout.h"
-#include "cuda/fp8_plan.h"
-#include "cuda/norm_layout.h"
+#include "cuda/kernels/attention_layout.h"
+#include "cuda/kernels/bias_layout.h"
+#include "cuda/kernels/convolution_layout.h"
+#include "cuda/kernels/gated_norm_layout.h"
+#include "cuda/kernels/norm_layout.h"
 #include "cuda/recurrence_layout.h"
+#include "cuda/sm80/delta_layout.h"
+#include "cuda/sm80/fp8_plan.h"
 #include "model/core/text.h"
 
 namespace rwkvtrain::cuda {

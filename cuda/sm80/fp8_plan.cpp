@@ -1,4 +1,4 @@
-#include "cuda/fp8_plan.h"
+#include "cuda/sm80/fp8_plan.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cuda/runtime/status.h"
+#include "cuda/status.h"
 
 #include "model/core/errors.h"
 

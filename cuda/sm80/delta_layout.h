@@ -1,69 +1,8 @@
 #pragma once
 
-#include "cuda/recurrence_layout.h"
-
-// As layout.h, for the operations of Gated DeltaNet and GDN-2.
+#include "cuda/kernels/delta_layout.h"
 
 namespace rwkvtrain::cuda {
-
-// Rows that one thread walks in the kernels which work a head at a time.
-constexpr int kHeadStripRows = 32;
-
-struct ConvolutionLayout {
-  static constexpr int kStripRows = 64;  // positions that one thread walks
-
-  int64_t strips;  // in all sequences
-  int64_t bytes;   // of partial sums: [strips, channels, kTaps] for one part after another
-
-  explicit ConvolutionLayout(const Convolution& convolution)
-      : strips(convolution.sequences.count * ceil_div(convolution.sequences.time, kStripRows)),
-        bytes(strips * convolution.channels() * kTaps * size_of(DType::F32)) {}
-};
-
-struct GatedNormLayout {
-  int64_t strips;
-  float* d_weight;  // [strips, width]
-  float* d_bias;    // likewise
-  float* by_head;   // [width]: the weight's gradient, before the heads are added up
-  int64_t bytes;
-
-  GatedNormLayout(const GatedNorm& norm, void* workspace)
-      : strips(ceil_div(norm.y.rows, kHeadStripRows)) {
-    WorkspaceAllocator allocator(workspace);
-    d_weight = allocator.take<float>(strips * norm.y.cols);
-    d_bias = allocator.take<float>(strips * norm.y.cols);
-    by_head = allocator.take<float>(norm.y.cols);
-    bytes = allocator.bytes();
-  }
-};
-
-// Partial sums of the delta rule's parameter gradients.
-struct DeltaSums {
-  int64_t strips;
-  float* dt_bias;  // [strips, gate_width]
-  float* a_log;    // [strips, rates]
-
-  DeltaSums() = default;
-  DeltaSums(const Sequences& sequences, const DeltaHeads& heads, WorkspaceAllocator& allocator)
-      : strips(ceil_div(sequences.rows(), kHeadStripRows)),
-        dt_bias(allocator.take<float>(strips * heads.gate_width())),
-        a_log(allocator.take<float>(strips * heads.rates())) {}
-};
-
-struct PortableDeltaLayout : RecurrenceLayout {
-  DeltaSums sums;
-
-  PortableDeltaLayout(const Sequences& sequences, const DeltaHeads& heads, void* saved,
-                      void* workspace)
-      : RecurrenceLayout(
-            {sequences.count, sequences.time, heads.value_heads, heads.key_size, heads.value_size},
-            saved, workspace) {
-    WorkspaceAllocator scratch(workspace);
-    scratch.take<char>(backward_bytes);
-    sums = {sequences, heads, scratch};
-    backward_bytes = scratch.bytes();
-  }
-};
 
 // The tensor-core delta rule; docs/recurrence.md names the matrices. Arrays of uint16_t hold bf16.
 struct ChunkedDeltaLayout {
