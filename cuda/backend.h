@@ -12,6 +12,10 @@
 
 namespace rwkvtrain::cuda {
 
+// The folders of kernels, oldest first. As a setting, it names the newest that may be used.
+enum class KernelFamily { Portable, Sm80 };
+constexpr KernelFamily kNewestKernels = KernelFamily::Sm80;
+
 struct Card {
   std::string name;
   int capability = 0;        // 90 for sm_90
@@ -19,10 +23,8 @@ struct Card {
 
   bool has_bf16() const { return capability >= 80; }
   bool has_fp8() const { return capability >= 89; }
+  bool runs(KernelFamily family) const { return family == KernelFamily::Portable || has_bf16(); }
 };
-
-// The newest kernels that may be used.
-enum class KernelFamily { Portable, Sm80, Newest };
 
 struct CardSearch {
   std::optional<Card> card;

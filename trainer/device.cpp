@@ -16,7 +16,7 @@ namespace {
 struct Choice {
   std::optional<cuda::Card> card;  // none for the CPU
   DType dtype = DType::F32;
-  cuda::KernelFamily family = cuda::KernelFamily::Newest;
+  cuda::KernelFamily family = cuda::kNewestKernels;
   bool fp8 = false;
 };
 
@@ -46,7 +46,7 @@ DType choose_dtype(const std::string& precision, const std::optional<cuda::Card>
 }
 
 cuda::KernelFamily choose_family(const std::string& kernels) {
-  if (kernels == "auto") return cuda::KernelFamily::Newest;
+  if (kernels == "auto") return cuda::kNewestKernels;
   if (kernels == "sm80") return cuda::KernelFamily::Sm80;
   if (kernels == "portable") return cuda::KernelFamily::Portable;
   throw InputError("run.kernels is '", kernels, "'; choose auto, portable or sm80");

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <initializer_list>
+
 #include "cuda/kernels/kernels.h"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/vec8.cuh"
@@ -74,11 +76,29 @@ inline dim3 checked_grid(int64_t x, int64_t y = 1) {
   return {static_cast<unsigned>(x), static_cast<unsigned>(y)};
 }
 
-// Calls body(float{}) or body(Bf16{}).
+// Calls body(float{}) or body(Bf16{}), and refuses any other type. The switch has no default, so
+// that the compiler points here when DType gains a value.
 template <class Body>
 void with_type(DType dtype, Body body) {
-  if (dtype == DType::BF16) return body(Bf16{});
-  body(float{});
+  switch (dtype) {
+    case DType::F32:
+      return body(float{});
+    case DType::BF16:
+      return body(Bf16{});
+    case DType::F64:
+    case DType::F16:
+    case DType::I32:
+    case DType::U8:
+      break;
+  }
+  require(false, "no kernel takes this element type");
+}
+
+// For operands that a kernel can only take as fp32. An absent one passes.
+inline void require_fp32(std::initializer_list<Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    require(!tensor || tensor.dtype == DType::F32, "a kernel takes this operand only in fp32");
+  }
 }
 
 }  // namespace rwkvtrain::cuda

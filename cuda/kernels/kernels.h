@@ -1,17 +1,19 @@
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include "model/ops/op.h"
 
 // The portable kernels: every operation but the matrix products, in fp32 and bf16, for any shape,
-// within what sm_37 offers.
+// within what sm_37 offers. This header includes nothing of CUDA, so that a build without CUDA can
+// read the kernel table and plan for a card.
+
+struct CUstream_st;  // a cudaStream_t points to one
 
 namespace rwkvtrain::cuda {
 
+// Where an operation is launched.
 struct Queue {
-  cudaStream_t stream = nullptr;
-  void* workspace = nullptr;  // of the size that KernelChoice asked for
+  CUstream_st* stream = nullptr;
+  void* workspace = nullptr;  // of the size that the kernel table states
 };
 
 void launch(const MatVec& op, const Queue& queue);
@@ -49,8 +51,5 @@ void launch(const Copy& op, const Queue& queue);
 // [count, gradients, width]. This is what stands in for floating-point atomics.
 void add_partial_sums(const std::vector<Tensor>& gradients, const float* partial, int64_t count,
                       const Queue& queue);
-
-// Fails when the card cannot run this build's kernels; otherwise says which code it runs.
-cudaError_t probe_code(cudaFuncAttributes& attributes);
 
 }  // namespace rwkvtrain::cuda

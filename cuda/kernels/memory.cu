@@ -1,4 +1,5 @@
 #include "cuda/kernels/common.cuh"
+#include "cuda/kernels/probe.h"
 
 namespace rwkvtrain::cuda {
 namespace {

@@ -58,6 +58,7 @@ unsigned blocks_over(int64_t size) {
 }  // namespace
 
 void launch(const MuonDirection& op, const Queue& queue) {
+  require_fp32({op.gradients, op.momentum});
   const int64_t size = op.direction.size();
   auto* partial = static_cast<float*>(queue.workspace);
   launch_kernel(momentum_kernel, blocks_over(size), kThreads, 0, queue.stream,
@@ -72,6 +73,7 @@ void launch(const MuonDirection& op, const Queue& queue) {
 }
 
 void launch(const MuonUpdate& op, const Queue& queue) {
+  require_fp32({op.weights});
   const int64_t size = op.direction.size();
   with_type(op.direction.dtype, [&](auto type) {
     using T = decltype(type);

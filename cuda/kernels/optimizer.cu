@@ -64,6 +64,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void launch(const SumOfSquares& op, const Queue& queue) {
+  require_fp32({op.values});
   auto* partial = static_cast<double*>(queue.workspace);
   const unsigned blocks =
       std::min<unsigned>(kSumOfSquaresBlocks, blocks_for(op.values.size(), 8 * kThreads));
@@ -74,6 +75,8 @@ void launch(const SumOfSquares& op, const Queue& queue) {
 }
 
 void launch(const AdamWUpdate& op, const Queue& queue) {
+  require_fp32({op.weights, op.gradients, op.first_moment, op.second_moment});
+  require(!op.bf16_copy || op.bf16_copy.dtype == DType::BF16, "AdamW rounds only to bf16");
   const AdamWCoefficients& c = op.coefficients;
   const auto f = [](double value) { return static_cast<float>(value); };
   const int64_t count = op.weights.size() / 4;

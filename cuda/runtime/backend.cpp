@@ -3,17 +3,12 @@
 #include <algorithm>
 #include <thread>
 
-#include "cuda/kernels/kernels.h"
 #include "cuda/runtime/backend_stream.h"
 #include "cuda/runtime/blas.h"
 #include "cuda/runtime/fp8_support.h"
 #include "cuda/runtime/graph.h"
 #include "cuda/runtime/handles.h"
 #include "cuda/runtime/kernel_choice.h"
-#include "cuda/sm80/attention.h"
-#include "cuda/sm80/delta.h"
-#include "cuda/sm80/fp8.h"
-#include "cuda/sm80/wkv7.h"
 #include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
@@ -21,6 +16,10 @@ namespace {
 
 // A build for older cards alone leaves out sm80/ and cuBLASLt.
 constexpr bool kHasBf16 = RWKVTRAIN_HAS_BF16;
+
+constexpr bool is_built(KernelFamily family) {
+  return family == KernelFamily::Portable || kHasBf16;
+}
 
 // Holds the inputs and targets of a micro-batch of half a million tokens.
 constexpr int64_t kStagingBytes = int64_t{4} << 20;
@@ -99,36 +98,24 @@ class CudaBackend final : public Backend {
   std::shared_ptr<void> allocate_bytes(int64_t bytes) override { return try_allocate(bytes); }
 
   void execute(const Op& op, const Tensor& workspace) override {
-    std::visit([&](const auto& each) { dispatch(each, {stream(), workspace.data}); }, op);
+    std::visit([&](const auto& each) { this->dispatch(each, workspace); }, op);
   }
 
+  // Only in bf16 are the kernels so short that launching them one by one costs time.
   std::function<void()> capture(const std::function<void()>& work) override {
-    return choice_.graphs() ? capture_graph(stream(), work) : work;
-  }
-
-  void dispatch(const Matmul& op, const Queue& queue) const {
-    const Fp8Plan plan(op, queue.workspace);
-    if constexpr (kHasBf16) cast_operands(plan, queue);
-    matmul_(plan.products);
-  }
-
-  void dispatch(const MeasureFp8& op, const Queue& queue) const {
-    require(info().fp8, "only an fp8 backend finds fp8 scales");
-    if constexpr (kHasBf16) measure(op, queue);
+    return dtype() == DType::BF16 ? capture_graph(stream(), work) : work;
   }
 
   template <class Operation>
-  void dispatch(const Operation& op, const Queue& queue) const {
-    if constexpr (kHasBf16 && requires { op.wkv; }) {
-      if (choice_.chunked_recurrence(op.wkv.head_size)) return launch_chunked(op, queue);
-    }
-    if constexpr (kHasBf16 && requires { op.rule; }) {
-      if (choice_.chunked_delta(op.rule.heads)) return launch_chunked(op, queue);
-    }
-    if constexpr (kHasBf16 && requires { op.attention; }) {
-      if (choice_.tiled_attention(op.attention.head_size)) return launch_tiled(op, queue);
-    }
-    launch(op, queue);
+  void dispatch(const Operation& op, const Tensor& workspace) const {
+    const BlasQueue queue{{stream(), workspace.data}, matmul_};
+    choice_.with_kernel(op, [&]<class Row>(Row /*row*/) {
+      if constexpr (is_built(Row::kBuiltWith)) {
+        Row::launch(op, queue);
+      } else {
+        require(false, "this build lacks the kernel that was chosen");
+      }
+    });
   }
 
   KernelChoice choice_;

@@ -2,7 +2,7 @@
 
 #include "cuda/backend.h"
 #include "cuda/cards.h"
-#include "cuda/kernels/kernels.h"
+#include "cuda/kernels/probe.h"
 #include "cuda/status.h"
 #include "model/core/text.h"
 

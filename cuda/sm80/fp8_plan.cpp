@@ -20,8 +20,11 @@ bool takes_fp8(const Product& product) {
 
 }  // namespace
 
+bool Fp8Plan::applies_to(const Matmul& op) {
+  return std::any_of(op.products.begin(), op.products.end(), takes_fp8);
+}
+
 Fp8Plan::Fp8Plan(const Matmul& op, void* workspace) : products(op) {
-  if (std::none_of(op.products.begin(), op.products.end(), takes_fp8)) return;
   // A plan that only counts needs addresses too, since null means absent.
   WorkspaceAllocator allocator(workspace != nullptr ? workspace : this);
   const int64_t most_scales = 2 * std::ssize(op.products);

@@ -23,6 +23,8 @@ struct Fp8Plan {
   Matmul products;           // over the copies
   int64_t bytes = 0;
 
+  static bool applies_to(const Matmul& op);  // whether any of its products will run in fp8
+
   Fp8Plan(const Matmul& op, void* workspace);
 };
 

@@ -268,7 +268,7 @@ Problem released_shape(int64_t layers, int64_t width, int64_t context) {
 }
 
 DeviceInfo card(const std::string& name, DType dtype) {
-  return cuda::describe_device(cuda::card_named(name), dtype, cuda::KernelFamily::Newest);
+  return cuda::describe_device(cuda::card_named(name), dtype, cuda::kNewestKernels);
 }
 
 constexpr Budget kWorkstation{.threads = 16, .memory_bytes = int64_t{64} << 30};

@@ -16,7 +16,7 @@ class Decoding : public testing::TestWithParam<std::string> {
     if (GetParam() == "Cpu") return;
     SKIP_WITHOUT_GPU(bf16() ? "bf16" : "fp32");
     backend_ = cuda::make_backend(*cuda::find_card().card, bf16() ? DType::BF16 : DType::F32,
-                                  cuda::KernelFamily::Newest);
+                                  cuda::kNewestKernels);
   }
 
   static bool bf16() { return GetParam() == "GpuBf16"; }

@@ -73,7 +73,7 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
 enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation };
 enum { cudaStreamNonBlocking, cudaHostRegisterDefault };
 enum { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
-using cudaStream_t = struct EmulatedStream*;
+using cudaStream_t = struct CUstream_st*;
 struct cudaFuncAttributes {};
 
 inline const char* cudaGetErrorString(cudaError_t) { return "out of memory"; }
