@@ -72,6 +72,18 @@ double count_flops(const Op& op, double rows_seen) {
   return 0;
 }
 
+// What is timed of an operation. Products are timed apart from their epilogues, since they are
+// judged by their arithmetic and the epilogues by their bytes.
+std::vector<Op> timed_parts(const Op& op) {
+  const auto* matmul = std::get_if<Matmul>(&op);
+  if (matmul == nullptr) return {op};
+  Matmul products = *matmul;
+  for (Product& product : products.products) product.epilogue.reset();
+  std::vector<Op> parts{products};
+  matmul->for_each_epilogue([&](const auto& epilogue) { parts.emplace_back(epilogue); });
+  return parts;
+}
+
 }  // namespace
 
 DeviceRates measure_device(Backend& backend) {
@@ -117,7 +129,9 @@ BenchmarkResult benchmark(Learner& learner, const ModelSpec& spec, int64_t batch
   std::vector<std::pair<std::string, Op>> ops;
   std::set<std::string> names;
   backend.intercept([&](const Op& op, const std::function<void()>& execute) {
-    names.insert(ops.emplace_back(describe(op).name, op).first);
+    for (const Op& part : timed_parts(op)) {
+      names.insert(ops.emplace_back(describe(part).name, part).first);
+    }
     execute();
   });
   step();

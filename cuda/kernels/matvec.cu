@@ -193,6 +193,8 @@ bool is_aligned(const Tensor& tensor) {
 template <class T>
 Part<T> part_of(const VectorProduct& product, int rows_in_block, int first_block) {
   const Tensor& matrix = product.matrix.stored;
+  require(product.matrix.format == FactorFormat::Plain && matrix.dtype == product.in.dtype,
+          "a MatVec takes only plain matrices of its input's type");
   const bool outputs_first = product.matrix.transposed;
   return {matrix.as<T>(),
           product.in.as<T>(),

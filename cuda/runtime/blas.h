@@ -8,6 +8,7 @@
 
 namespace rwkvtrain::cuda {
 
+// Multiplies, and leaves the epilogues to its caller.
 using MatmulRunner = std::function<void(const Matmul&)>;
 
 // True fp32 through cublasSgemm, which every card has.

@@ -17,15 +17,23 @@ uint32_t alignment(const Tensor& tensor) {
   return static_cast<uint32_t>(bits & -bits);
 }
 
-cudaDataType type_of(const Tensor& tensor) {
-  if (tensor.dtype == DType::U8) return CUDA_R_8F_E4M3;
-  return tensor.dtype == DType::BF16 ? CUDA_R_16BF : CUDA_R_32F;
+cudaDataType type_of(const Factor& matrix) {
+  switch (matrix.format) {
+    case FactorFormat::Fp8E4M3:
+      return CUDA_R_8F_E4M3;
+    case FactorFormat::Plain:
+      break;
+  }
+  if (matrix.stored.dtype == DType::BF16) return CUDA_R_16BF;
+  require(matrix.stored.dtype == DType::F32, "no matrix product takes this element type");
+  return CUDA_R_32F;
 }
 
-Owned<cublasLtMatrixLayout_t> make_layout(const Tensor& tensor, int64_t batch) {
+Owned<cublasLtMatrixLayout_t> make_layout(const Factor& matrix, int64_t batch) {
+  const Tensor& tensor = matrix.stored;
   cublasLtMatrixLayout_t layout = nullptr;
   check(
-      cublasLtMatrixLayoutCreate(&layout, type_of(tensor), tensor.cols, tensor.rows, tensor.stride),
+      cublasLtMatrixLayoutCreate(&layout, type_of(matrix), tensor.cols, tensor.rows, tensor.stride),
       "describing a matrix");
   Owned<cublasLtMatrixLayout_t> owned(layout, cublasLtMatrixLayoutDestroy);
   const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
@@ -47,8 +55,8 @@ struct Plan {
   cublasLtMatmulAlgo_t algorithm{};
 
   Plan(cublasLtHandle_t handle, const Product& product)
-      : a(make_layout(product.a.stored, product.batch)),
-        b(make_layout(product.b.stored, product.batch)),
+      : a(make_layout(product.a, product.batch)),
+        b(make_layout(product.b, product.batch)),
         out(make_layout(product.out, product.batch)) {
     cublasLtMatmulDesc_t made = nullptr;
     check(cublasLtMatmulDescCreate(&made, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing a product");
@@ -107,9 +115,9 @@ struct Plan {
   static auto key(const Product& p) {
     return std::to_array<int64_t>(
         {p.batch, p.out.rows, p.out.cols, p.a.cols(), p.a.transposed ? 1 : 0,
-         p.b.transposed ? 1 : 0, p.a.stored.stride, p.b.stored.stride, p.out.stride,
-         size_of(p.out.dtype), size_of(p.a.stored.dtype), alignment(p.a.stored),
-         alignment(p.b.stored), output_alignment(p)});
+         p.b.transposed ? 1 : 0, p.a.stored.stride, p.b.stored.stride, p.out.stride, type_of(p.out),
+         type_of(p.a), type_of(p.b), alignment(p.a.stored), alignment(p.b.stored),
+         output_alignment(p)});
   }
 };
 

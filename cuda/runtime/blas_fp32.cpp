@@ -6,7 +6,9 @@ namespace rwkvtrain::cuda {
 namespace {
 
 void multiply(cublasHandle_t handle, cudaStream_t stream, const Product& product) {
-  const auto& [out, a, b, addend, scale, addend_scale, allows_fp8, batch] = product;
+  const auto& [out, a, b, addend, scale, addend_scale, allows_fp8, batch, epilogue] = product;
+  require(out.dtype == DType::F32 && a.stored.dtype == DType::F32 && b.stored.dtype == DType::F32,
+          "an fp32 product takes only fp32 matrices");
   if (addend && addend.data != out.data) launch(Copy{out, addend}, {stream});
   const auto alpha = static_cast<float>(scale);
   const auto beta = static_cast<float>(addend ? addend_scale : 0);

@@ -69,6 +69,12 @@ KernelMemory recurrence_memory(const Operation& /*op*/, const Layout& layout) {
   }
 }
 
+// cuBLAS fuses none of our epilogues, so each runs as a kernel of its own after the products.
+void multiply_then_run_epilogues(const auto& op, const BlasQueue& queue) {
+  queue.multiply(op);
+  op.for_each_epilogue([&](const auto& epilogue) { launch(epilogue, queue); });
+}
+
 namespace rows {
 
 // cuBLASLt does the multiplying, so run.kernels=portable allows fp8 too.
@@ -80,12 +86,14 @@ struct Fp8Products : PortableKernel<Matmul> {
   static void launch(const auto& op, const BlasQueue& queue) {
     const Fp8Plan plan(op, queue.workspace);
     cast_operands(plan, queue);
-    queue.multiply(plan.products);
+    multiply_then_run_epilogues(plan.products, queue);
   }
 };
 
 struct Products : PortableKernel<Matmul> {
-  static void launch(const auto& op, const BlasQueue& queue) { queue.multiply(op); }
+  static void launch(const auto& op, const BlasQueue& queue) {
+    multiply_then_run_epilogues(op, queue);
+  }
 };
 
 struct Fp8Scales : PortableKernel<MeasureFp8> {

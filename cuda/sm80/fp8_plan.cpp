@@ -14,8 +14,11 @@ bool takes_fp8(const Product& product) {
   const auto aligned = [](const Tensor& tensor) {
     return tensor.cols % kAlignment == 0 && tensor.stride == tensor.cols;
   };
-  return product.allows_fp8 && product.batch == 1 && aligned(product.out) &&
-         aligned(product.a.stored) && aligned(product.b.stored);
+  const auto castable = [&](const Factor& factor) {
+    return factor.format == FactorFormat::Plain && aligned(factor.stored);
+  };
+  return product.allows_fp8 && product.batch == 1 && aligned(product.out) && castable(product.a) &&
+         castable(product.b);
 }
 
 }  // namespace
@@ -47,6 +50,7 @@ Fp8Plan::Fp8Plan(const Matmul& op, void* workspace) : products(op) {
     const int64_t cols = round_up(factor.cols(), kAlignment);
     if (!copy) copy = {allocator.take<char>(factor.rows() * cols), DType::U8, factor.rows(), cols};
     Factor result(copy);
+    result.format = FactorFormat::Fp8E4M3;
     result.fp8_scale = operand->scale;
     return result;
   };

@@ -66,6 +66,8 @@ void Ops<T>::operator()(const Matmul& op) const {
     require(product.a.rows() == rows && product.b.cols() == cols &&
                 product.a.cols() == product.b.rows(),
             "the shapes of a matrix product disagree");
+    require(product.a.format == FactorFormat::Plain && product.b.format == FactorFormat::Plain,
+            "the CPU multiplies only plain factors");
     const int64_t height = tile_edge(rows);
     const int64_t width = tile_edge(cols);
     for (int64_t row = 0; row < rows; row += height) {
@@ -76,6 +78,7 @@ void Ops<T>::operator()(const Matmul& op) const {
     }
   }
   parallel_for(std::ssize(tiles), [&](int64_t i) { multiply<T>(tiles[i]); });
+  op.for_each_epilogue(*this);
 }
 
 RWKVTRAIN_INSTANTIATE(Matmul);

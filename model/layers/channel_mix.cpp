@@ -20,8 +20,8 @@ class ChannelMix final : public Branch {
   std::any forward(const Pass& pass, const Tensor& x, const Tensor& out) const override {
     const Saved saved{norm_.forward(pass, x), pass.push_factor(key_.outputs(pass))};
     const Factor& hidden = saved.hidden;
-    key_.forward(pass, saved.mixed.factor(0), hidden.stored);
-    pass.run(ActivationForward{Activation::SquaredRelu, hidden.stored, hidden.fp8_scale});
+    key_.forward(pass, saved.mixed.factor(0), hidden.stored, {},
+                 Epilogue::forward(Activation::SquaredRelu, hidden.fp8_scale));
     if (out) value_.forward(pass, hidden, out, x);
     return saved;
   }
@@ -38,9 +38,9 @@ class ChannelMix final : public Branch {
     const Stack::Scope scope(pass.stack);
     const Factor d_hidden = pass.push_factor(saved.hidden.cols());
     const Tensor d_mixed = pass.stack.push_like(d_x);
-    value_.backward(pass, saved.hidden, d_x, d_hidden.stored);
-    pass.run(ActivationBackward{Activation::SquaredRelu, saved.hidden.stored, d_hidden.stored,
-                                d_hidden.fp8_scale});
+    value_.backward(
+        pass, saved.hidden, d_x, d_hidden.stored, {},
+        Epilogue::backward(Activation::SquaredRelu, saved.hidden.stored, d_hidden.fp8_scale));
     key_.backward(pass, saved.mixed.factor(0), d_hidden, d_mixed);
     norm_.backward(pass, saved.mixed, {d_mixed}, d_x);
   }

@@ -24,19 +24,21 @@ Linear Linear::low_rank_factor(const Declaration& parent, const std::string& nam
                             .initializer = std::move(start)}));
 }
 
-Linear::Stage Linear::forward(Stage stage, const Factor& x, const Tensor& out,
-                              const Tensor& addend) const {
+Linear::Stage Linear::forward(Stage stage, const Factor& x, const Tensor& out, const Tensor& addend,
+                              const std::optional<Epilogue>& epilogue) const {
   const Pass& pass = stage.pass();
   stage.add({.out = out,
              .a = x,
              .b = matrix(pass),
              .addend = addend,
-             .allows_fp8 = pass.fp8 && is_large(pass)});
+             .allows_fp8 = pass.fp8 && is_large(pass),
+             .epilogue = epilogue});
   return stage.next();
 }
 
 Linear::Stage Linear::backward(Stage stage, const Factor& x, const Factor& d_out, const Tensor& d_x,
-                               const Tensor& addend) const {
+                               const Tensor& addend,
+                               const std::optional<Epilogue>& epilogue) const {
   const Pass& pass = stage.pass();
   const bool fp8 = pass.fp8 && is_large(pass);
   if (const Tensor gradient = pass.weights[id_].gradient) {
@@ -47,22 +49,26 @@ Linear::Stage Linear::backward(Stage stage, const Factor& x, const Factor& d_out
                .addend = overwrites ? Tensor() : gradient,
                .allows_fp8 = fp8});
   }
-  stage.add(
-      {.out = d_x, .a = d_out, .b = transposed(matrix(pass)), .addend = addend, .allows_fp8 = fp8});
+  stage.add({.out = d_x,
+             .a = d_out,
+             .b = transposed(matrix(pass)),
+             .addend = addend,
+             .allows_fp8 = fp8,
+             .epilogue = epilogue});
   return stage.next();
 }
 
-void Linear::forward(const Pass& pass, const Factor& x, const Tensor& out,
-                     const Tensor& addend) const {
+void Linear::forward(const Pass& pass, const Factor& x, const Tensor& out, const Tensor& addend,
+                     const std::optional<Epilogue>& epilogue) const {
   ProductBatch batch(pass);
-  forward(batch.first(), x, out, addend);
+  forward(batch.first(), x, out, addend, epilogue);
   batch.run();
 }
 
 void Linear::backward(const Pass& pass, const Factor& x, const Factor& d_out, const Tensor& d_x,
-                      const Tensor& addend) const {
+                      const Tensor& addend, const std::optional<Epilogue>& epilogue) const {
   ProductBatch batch(pass);
-  backward(batch.first(), x, d_out, d_x, addend);
+  backward(batch.first(), x, d_out, d_x, addend, epilogue);
   batch.run();
 }
 

@@ -29,19 +29,21 @@ class Linear {
   int64_t outputs(const Pass& pass) const { return matrix(pass).cols(); }
 
   // These two add their work to a batch, from `stage` on, and return the first stage that may read
-  // the result. The addend is optional, and may be the result itself.
+  // the result. The addend is optional, and may be the result itself. An epilogue is applied to the
+  // result last.
 
   // out = x matrix + addend
-  Stage forward(Stage stage, const Factor& x, const Tensor& out, const Tensor& addend = {}) const;
+  Stage forward(Stage stage, const Factor& x, const Tensor& out, const Tensor& addend = {},
+                const std::optional<Epilogue>& epilogue = {}) const;
   // d_x = d_out matrix^T + addend, and the matrix's gradient if it trains.
   Stage backward(Stage stage, const Factor& x, const Factor& d_out, const Tensor& d_x,
-                 const Tensor& addend = {}) const;
+                 const Tensor& addend = {}, const std::optional<Epilogue>& epilogue = {}) const;
 
   // The same, run at once, for a matrix that has no others to run beside it.
-  void forward(const Pass& pass, const Factor& x, const Tensor& out,
-               const Tensor& addend = {}) const;
+  void forward(const Pass& pass, const Factor& x, const Tensor& out, const Tensor& addend = {},
+               const std::optional<Epilogue>& epilogue = {}) const;
   void backward(const Pass& pass, const Factor& x, const Factor& d_out, const Tensor& d_x,
-                const Tensor& addend = {}) const;
+                const Tensor& addend = {}, const std::optional<Epilogue>& epilogue = {}) const;
 
   // The forward for a single token, as a part of a MatVec.
   VectorProduct decode(const Pass& pass, const Tensor& x, const Tensor& out,

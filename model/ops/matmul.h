@@ -1,16 +1,27 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "model/core/errors.h"
+#include "model/ops/activation.h"
 #include "model/ops/fp8.h"
 
 namespace rwkvtrain {
+
+// How a factor's stored elements stand for its values.
+enum class FactorFormat {
+  Plain,    // they are the values, in the tensor's type
+  Fp8E4M3,  // each U8 element is an E4M3 number, to be multiplied by the factor's fp8_scale
+};
 
 // A factor of a matrix product, as stored or transposed.
 struct Factor {
   Tensor stored;
   bool transposed = false;
-  Tensor fp8_scale;  // optional, where it is known: see fp8.h
+  FactorFormat format = FactorFormat::Plain;
+  // See fp8.h. A Plain factor may bring it along, which saves a pass over it before a cast to fp8.
+  Tensor fp8_scale;
 
   Factor(const Tensor& tensor, bool transpose = false)  // NOLINT(google-explicit-constructor)
       : stored(tensor), transposed(transpose) {}
@@ -19,7 +30,7 @@ struct Factor {
   int64_t cols() const { return transposed ? stored.rows : stored.cols; }
 };
 
-// `scales` is optional.
+// The factor, with row `index` of `scales` as its fp8 scale. `scales` may be absent.
 inline Factor with_scale(Factor factor, const Tensor& scales, int64_t index = 0) {
   factor.fp8_scale = scales.row_range(index, 1);
   return factor;
@@ -30,8 +41,25 @@ inline Factor transposed(Factor factor) {
   return factor;
 }
 
-// out = scale a b + addend_scale addend. The addend is optional, is laid out like `out`, and may be
-// `out` itself.
+// Elementwise work on a product's result, which a backend may fuse into the product:
+//   forward:   out = function(out)
+//   backward:  out *= the function's derivative, where the function gave `forward_outputs`
+struct Epilogue {
+  Activation function;
+  Tensor forward_outputs;  // present in a backward alone
+  Tensor fp8_scale;        // optional output: the fp8 scale of the final result
+
+  static Epilogue forward(Activation function, const Tensor& fp8_scale = {}) {
+    return {function, {}, fp8_scale};
+  }
+  static Epilogue backward(Activation function, const Tensor& forward_outputs,
+                           const Tensor& fp8_scale = {}) {
+    return {function, forward_outputs, fp8_scale};
+  }
+};
+
+// out = epilogue(scale a b + addend_scale addend). The addend is optional, is laid out like `out`,
+// and may be `out` itself.
 struct Product {
   Tensor out;
   Factor a;
@@ -40,8 +68,10 @@ struct Product {
   double scale = 1;
   double addend_scale = 1;
   bool allows_fp8 = false;  // a backend may round each factor to fp8, with one scale for all of it
-  int64_t batch = 1;        // so many products, with each tensor's next one right behind it
+  int64_t batch = 1;        // the number of products; in each tensor their matrices lie end to end
+  std::optional<Epilogue> epilogue;  // needs a batch of 1, and an `out` without gaps between rows
 
+  // One product of the batch.
   Product item(int64_t index) const {
     Product one = *this;
     for (Tensor* tensor : {&one.out, &one.a.stored, &one.b.stored, &one.addend}) {
@@ -56,13 +86,31 @@ struct Product {
 struct Matmul {
   std::vector<Product> products;
 
-  // For a backend that takes no batches.
+  // The products, with every batch split into single ones.
   std::vector<Product> items() const {
     std::vector<Product> all;
     for (const Product& product : products) {
       for (int64_t i = 0; i < product.batch; ++i) all.push_back(product.item(i));
     }
     return all;
+  }
+
+  // Calls run(op) with each epilogue as an operation of its own. A backend that does not fuse the
+  // epilogues runs these after the products.
+  template <class Run>
+  void for_each_epilogue(const Run& run) const {
+    for (const Product& product : products) {
+      if (!product.epilogue) continue;
+      require(product.batch == 1 && product.out.stride == product.out.cols,
+              "an epilogue needs a single product with a dense result");
+      const Epilogue& epilogue = *product.epilogue;
+      if (epilogue.forward_outputs) {
+        run(ActivationBackward{epilogue.function, epilogue.forward_outputs, product.out,
+                               epilogue.fp8_scale});
+      } else {
+        run(ActivationForward{epilogue.function, product.out, epilogue.fp8_scale});
+      }
+    }
   }
 };
 

@@ -18,7 +18,9 @@ std::string name_of(const Norm& norm) {
 OpDescription description(const Matmul& op) {
   OpDescription result{"matmul", {}};
   for (const Product& product : op.items()) {
-    result.outputs.push_back({concat("product ", result.outputs.size()), product.out});
+    std::string name = concat("product ", result.outputs.size());
+    if (product.epilogue) name += " with " + name_of(product.epilogue->function);
+    result.outputs.push_back({name, product.out});
   }
   return result;
 }

@@ -41,6 +41,29 @@ TEST_P(Operations, MatmulInBatches) {
   });
 }
 
+TEST_P(Operations, AnEpilogueGivesTheBitsOfItsOwnOperation) {
+  constexpr Activation kFunction = Activation::SquaredRelu;
+  Operands make(*backend_);
+  const Tensor a = make.activation(33, 24);
+  const Tensor b = make.activation(24, 40);
+  const Tensor outputs = make.activation(33, 40, 0, 1);
+  for (const bool backward : {false, true}) {
+    const Tensor expected = make.output(33, 40);
+    const Tensor expected_scale = make.wide_output(1, 1);
+    backend_->run(Matmul{{{expected, a, b}}});
+    backend_->run(backward ? Op(ActivationBackward{kFunction, outputs, expected, expected_scale})
+                           : Op(ActivationForward{kFunction, expected, expected_scale}));
+
+    const Tensor scale = make.wide_output(1, 1);
+    Product product{make.output(33, 40), a, b};
+    product.epilogue = backward ? Epilogue::backward(kFunction, outputs, scale)
+                                : Epilogue::forward(kFunction, scale);
+    backend_->run(Matmul{{{make.output(33, 40), a, b}, product}});
+    EXPECT_EQ(read_tensor(*backend_, product.out), read_tensor(*backend_, expected));
+    EXPECT_EQ(read_tensor(*backend_, scale), read_tensor(*backend_, expected_scale));
+  }
+}
+
 TEST_P(Operations, Fp32ProductsKeepEveryBitOfTheirOperands) {
   if (bf16()) GTEST_SKIP() << "fp32 only";
   expect_agreement(kOneRounding, [](Operands& make) -> std::vector<Op> {

@@ -22,7 +22,7 @@ void convert_rows(const Tensor& source, const Tensor& target) {
 
 // Gives an Fp8Plan's copy, which has been widened byte by byte, the values that it stands for.
 void decode_fp8(const Factor& narrow, const Tensor& widened) {
-  if (narrow.stored.dtype != DType::U8) return;
+  if (narrow.format != FactorFormat::Fp8E4M3) return;
   for (float& value : std::span(widened.as<float>(), widened.size())) {
     const auto bits = static_cast<int>(value);
     const int exponent = bits >> 3 & 15;

@@ -69,8 +69,8 @@ TEST_F(Bench, PrintsATableOrJson) {
   const Words words{"bench", "tiny.yaml", "--steps", "1", "train.batch=3", "data.context=8"};
   const Outcome table = command(words);
   ASSERT_TRUE(succeeded(table));
-  EXPECT_TRUE(
-      mentions(table.out, {"tokens a second", "of device", "\nmatmul ", "\nwkv7 backward "}));
+  EXPECT_TRUE(mentions(table.out, {"tokens a second", "of device", "\nmatmul ", "\nwkv7 backward ",
+                                   "\nsquared relu backward "}));
 
   const Outcome json = command(words + Words{"--json"});
   ASSERT_TRUE(succeeded(json));

@@ -133,11 +133,12 @@ TEST(Check, FailsOnOneGradientOffByOnePercent) {
 }
 
 TEST(Check, NamesTheFirstOperationThoughAllLaterOnesAreSpoiled) {
-  const Result result = check_with(after<ActivationForward>([](Backend& backend, const auto& op) {
-    if (op.function == Activation::SquaredRelu) scale(backend, op.values, 1.01);
+  const Result result = check_with(after<Matmul>([](Backend& backend, const auto& op) {
+    if (op.products[0].epilogue) scale(backend, op.products[0].out, 1.01);
   }));
   EXPECT_GT(failures(result.sections[kPlain]).size(), 50U);
-  EXPECT_TRUE(blames(result, {"disagrees is squared relu forward", "blocks.0.ffn.key.weight"}));
+  EXPECT_TRUE(
+      blames(result, {"disagrees is matmul", "with squared relu", "blocks.0.ffn.key.weight"}));
 }
 
 TEST(Check, FailsOnOneNan) {
