@@ -28,12 +28,7 @@ LanguageModel::LanguageModel(ModelSpec spec, TrainingChoice trains)
       parameters_(std::move(trains)),
       embedding_(declaration("")),
       blocks_(declare_blocks()),
-      head_(declaration(""), embedding_.table()) {
-  for (const Parameter& parameter : parameters_) {
-    require(parameter.trains || parameter.is_matrix(),
-            "the backward kernels write the gradient of every vector");
-  }
-}
+      head_(declaration(""), embedding_.table()) {}
 
 Declaration LanguageModel::declaration(std::string prefix, std::optional<int64_t> block) {
   return {spec_, block, std::move(prefix), parameters_, states_};

@@ -82,6 +82,7 @@ void launch(const BiasForward& op, const Queue& queue) {
 }
 
 void launch(const BiasBackward& op, const Queue& queue) {
+  if (!op.d_bias && !op.before_gelu) return;
   const BiasBackwardLayout layout(op, queue.workspace);
   const Strips strips(op.gradient, BiasBackwardLayout::kStripRows);
   with_type(op.gradient.dtype, [&](auto type) {

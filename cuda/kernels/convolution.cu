@@ -167,7 +167,7 @@ void launch(const ConvolutionBackward& op, const Queue& queue) {
   const int64_t strips = ConvolutionLayout(op.convolution).strips;
   for (const Convolution::Part& part : op.convolution.parts) {
     add_partial_sums({part.weight.gradient}, partial, strips, queue);
-    partial += strips * part.weight.gradient.size();
+    partial += strips * part.x.cols * kTaps;
   }
 }
 

@@ -95,6 +95,8 @@ void launch(const EmbeddingForward& op, const Queue& queue) {
 }
 
 void launch(const EmbeddingBackward& op, const Queue& queue) {
+  if (!op.d_table) return;
+  require_fp32({op.d_table});
   unsigned owners = 1;
   while (owners < std::min<int64_t>(512, op.d_out.rows / kPending)) owners *= 2;
   with_type(op.d_out.dtype, [&](auto type) {

@@ -80,14 +80,14 @@ void launch(const GatedNormBackward& op, const Queue& queue) {
                   GatedNormArgs<T>(norm), layout, op.d_out.as<T>(), op.d_y.as<T>(),
                   op.d_gate.as<T>());
   });
-  // In two stages, since one head's channels alone would occupy only a few blocks.
+  add_partial_sums({norm.gate_bias.gradient}, layout.d_bias, layout.strips, queue);
+  if (!norm.weight.gradient) return;
+  // The weight's gradient is summed over the strips and then over the heads. In one stage, a single
+  // head's channels would occupy only a few blocks.
   const Tensor by_head(layout.by_head, DType::F32, 1, norm.y.cols);
   launch(Zero{by_head}, queue);
   add_partial_sums({by_head}, layout.d_weight, layout.strips, queue);
   add_partial_sums({norm.weight.gradient}, layout.by_head, norm.heads(), queue);
-  if (const Tensor& d_bias = norm.gate_bias.gradient) {
-    add_partial_sums({d_bias}, layout.d_bias, layout.strips, queue);
-  }
 }
 
 }  // namespace rwkvtrain::cuda

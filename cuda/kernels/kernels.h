@@ -48,7 +48,8 @@ void launch(const Zero& op, const Queue& queue);
 void launch(const Copy& op, const Queue& queue);
 
 // gradients[i] += partial[0][i] + partial[1][i] + ..., in a fixed order, for `partial` laid out
-// [count, gradients, width]. This is what stands in for floating-point atomics.
+// [count, gradients, width]. Absent gradients are skipped. Kernels use this in place of
+// floating-point atomics, whose order changes from run to run.
 void add_partial_sums(const std::vector<Tensor>& gradients, const float* partial, int64_t count,
                       const Queue& queue);
 

@@ -15,6 +15,7 @@ struct Gradients {
 __global__ void __launch_bounds__(32 * kSumWarps)
     add_partial_sums_kernel(Gradients gradients, const float* partial, int64_t count, int width) {
   __shared__ float by_warp[kSumWarps][32];
+  if (gradients.at[blockIdx.y] == nullptr) return;
   const int channel = static_cast<int>(blockIdx.x) * 32 + lane_index();
   float total = 0;
   if (channel < width) {
@@ -35,8 +36,14 @@ __global__ void __launch_bounds__(32 * kSumWarps)
 void add_partial_sums(const std::vector<Tensor>& gradients, const float* partial, int64_t count,
                       const Queue& queue) {
   Gradients targets{};
-  for (size_t i = 0; i < gradients.size(); ++i) targets.at[i] = gradients[i].as<float>();
-  const auto width = static_cast<int>(gradients.front().size());
+  int width = 0;
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i]) continue;
+    require_fp32({gradients[i]});
+    targets.at[i] = gradients[i].as<float>();
+    width = static_cast<int>(gradients[i].size());
+  }
+  if (width == 0) return;
   launch_kernel(add_partial_sums_kernel,
                 dim3(blocks_for(width, 32), static_cast<unsigned>(gradients.size())),
                 32 * kSumWarps, 0, queue.stream, targets, partial, count, width);

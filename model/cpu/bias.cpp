@@ -25,7 +25,7 @@ void Ops<T>::operator()(const BiasBackward& op) const {
       T* gradient = op.gradient.row<T>(row);
       for (int64_t c = first; c < last; ++c) {
         if (op.before_gelu) gradient[c] *= gelu_slope(op.before_gelu.row<T>(row)[c]);
-        op.d_bias.as<T>()[c] += gradient[c];
+        if (op.d_bias) op.d_bias.as<T>()[c] += gradient[c];
       }
     }
   });

@@ -60,6 +60,7 @@ class Channels {
     for (int64_t t = time_ - kPast; op.d_state_out && t < time_; ++t) {
       if (t >= oldest_seen(time_ - 1)) add_to(d_x(t), in_state(op.d_state_out, t - time_));
     }
+    if (!part().weight.gradient) return;
     for (int c = 0; c < kLanes; ++c) {
       for (int tap = 0; tap < kTaps; ++tap) {
         weight(part().weight.gradient, c, tap) += d_weights[tap][c];

@@ -18,6 +18,7 @@ void Ops<T>::operator()(const EmbeddingForward& op) const {
 
 template <class T>
 void Ops<T>::operator()(const EmbeddingBackward& op) const {
+  if (!op.d_table) return;
   // Tasks share out the channels, since rows can hold the same token.
   parallel_ranges(op.d_out.cols, 128, [&](int64_t first, int64_t last) {
     for (int64_t row = 0; row < op.d_out.rows; ++row) {

@@ -81,9 +81,10 @@ inline bool resets_at(const Sequences& sequences, int64_t row) {
 }
 
 // Tasks sum a vector's gradient into rows of their own, `stride` apart. Adding those up in order
-// gives the same bits with any number of threads.
+// gives the same bits with any number of threads. An absent gradient is skipped.
 template <class T>
 void add_partial_sums(const Tensor& gradient, const T* partial, int64_t count, int64_t stride) {
+  if (!gradient) return;
   for (int64_t task = 0; task < count; ++task) {
     for (int64_t i = 0; i < gradient.size(); ++i) gradient.as<T>()[i] += partial[task * stride + i];
   }

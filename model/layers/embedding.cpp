@@ -34,8 +34,7 @@ void Embedding::backward(const Pass& pass, const Tensor& tokens, const Saved& sa
   const Tensor d_embedded = saved ? pass.stack.push_like(d_out) : d_out;
   if (saved) pass.run(NormBackward{*saved, {d_out}, d_embedded});
   const auto add_to_rows = [&](ParameterId table, const Tensor& rows) {
-    const Tensor gradient = pass.weights[table].gradient;
-    if (gradient) pass.run(EmbeddingBackward{rows, d_embedded, gradient});
+    pass.run(EmbeddingBackward{rows, d_embedded, pass.weights[table].gradient});
   };
   add_to_rows(table_, tokens);
   if (position_table_) add_to_rows(*position_table_, pass.positions);

@@ -16,8 +16,8 @@ struct BiasForward {
 };
 
 struct BiasBackward {
-  Tensor gradient;  // of the values; with `before_gelu`, it is the GELU's on entry
-  Tensor d_bias;
+  Tensor gradient;     // of the values; with `before_gelu`, it is the GELU's on entry
+  Tensor d_bias;       // optional
   Tensor before_gelu;  // optional: the values as the forward left them
 };
 

@@ -10,7 +10,8 @@
 
 namespace rwkvtrain {
 
-// A trainable tensor. The gradient is absent when the model only evaluates.
+// A parameter and its gradient. The gradient is absent when the parameter is frozen or the model
+// only evaluates. Every backward operation accepts that, and its other results keep the same bits.
 struct Trainable {
   Tensor value;
   Tensor gradient;

@@ -16,7 +16,7 @@ struct EmbeddingForward {
 struct EmbeddingBackward {
   Tensor tokens;
   Tensor d_out;
-  Tensor d_table;
+  Tensor d_table;  // optional
 };
 
 }  // namespace rwkvtrain

@@ -134,6 +134,30 @@ TEST_P(WholeModel, WithAttentionAgreesWithDoubleAndRecomputesTheSameBits) {
   }
 }
 
+// Every second parameter is frozen, then the others, then all but the head's norm. So each backward
+// operation meets its first, a later and all of its parameter gradients absent.
+TEST_P(WholeModel, FrozenParametersLeaveTheOtherGradientsTheSameBits) {
+  for (const ModelSpec& spec : {hybrid_spec(32), awkward_gpt2(1, 2, 64, 40)}) {
+    const LanguageModel full(spec);
+    const Example example = Example::random(full, 1, 9, 7);
+    const PassOutcome all = run_model(full, random_weights(*backend_, full), example);
+    for (const int round : {0, 1, 2}) {
+      NamedValues expected;
+      int index = 0;
+      for (const Parameter& parameter : full.parameters()) {
+        const bool trains = round == 2 ? parameter.name == "ln_out.bias" : index++ % 2 == round;
+        if (trains) expected[parameter.name] = all.gradients.at(parameter.name);
+      }
+      ASSERT_FALSE(expected.empty());
+      const LanguageModel tuned(
+          spec, [&](const Parameter& each) { return expected.contains(each.name); });
+      const PassOutcome outcome = run_model(tuned, random_weights(*backend_, tuned), example);
+      EXPECT_TRUE(outcome.gradients == expected) << round;
+      EXPECT_TRUE(outcome.d_state_in == all.d_state_in) << round;
+    }
+  }
+}
+
 INSTANTIATE_FOR_BACKENDS(WholeModel);
 
 }  // namespace
