@@ -29,8 +29,7 @@ BatchRunner::BatchRunner(const LanguageModel& model, const WeightStore& weights,
   });
 }
 
-void BatchRunner::run_pass(const WeightStore& weights, Stack& stack, const PassKind& kind,
-                           const StageDone& stage_done) const {
+void BatchRunner::run_pass(const WeightStore& weights, Stack& stack, const PassKind& kind) const {
   const int64_t sequences = kind.sequences;
   const auto used = [&](const Tensor& all) { return all.row_range(0, sequences * shape_.context); };
   Pass pass{weights, stack, {sequences, shape_.context, used(resets_)}};
@@ -39,7 +38,9 @@ void BatchRunner::run_pass(const WeightStore& weights, Stack& stack, const PassK
   if (kind.purpose == Purpose::Training) {
     pass.starts_gradients = kind.is_first;
     if (carried_) pass.state = carried_->around_pass(sequences);
-    model_.train(pass, used(tokens_), loss, shape_.recompute, stage_done);
+    model_.train(pass, used(tokens_), loss, shape_.recompute, [&](int64_t stage) {
+      if (kind.runs_after_stage) pass.run(after_stage_.at(stage));
+    });
   } else {
     model_.evaluate(pass, used(tokens_), loss);
   }
@@ -52,7 +53,7 @@ void BatchRunner::restart_rows(const Batch& batch, int64_t begin, int64_t end) c
   }
 }
 
-LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageDone& stage_done) {
+LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose) {
   require(batch.context == shape_.context, "a batch has another context than was planned");
   require(batch.resets.empty() != shape_.optional_buffers.resets,
           "a batch's resets are not as planned");
@@ -77,7 +78,9 @@ LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageD
     if (resets_) backend.upload(resets_.row_range(0, rows), &batch.resets[first * batch.context]);
     if (carries) carried_->load(first - begin, sequences);
 
-    const PassKind kind{purpose, sequences, purpose == Purpose::Training && first == begin};
+    const bool trains = purpose == Purpose::Training;
+    const PassKind kind{purpose, sequences, trains && first == begin,
+                        trains && first + sequences == end && !after_stage_.empty()};
     std::function<void()>& pass = recorded_passes_[kind];
     if (!pass) {
       pass = backend.record([this, kind] {
@@ -85,13 +88,7 @@ LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageD
         run_pass(weights_, stack, kind);
       });
     }
-    if (stage_done && first + sequences == end) {
-      // A recorded pass cannot call back, so this one runs directly.
-      Stack stack(activations_);
-      run_pass(weights_, stack, kind, stage_done);
-    } else {
-      pass();
-    }
+    pass();
     if (carries) carried_->store(first - begin, sequences);
 
     const std::vector<double> losses = read_tensor(backend, losses_.row_range(0, rows));
@@ -101,13 +98,11 @@ LossSum BatchRunner::run_batch(const Batch& batch, Purpose purpose, const StageD
   return loss;
 }
 
-LossSum BatchRunner::evaluate(const Batch& batch) {
-  return run_batch(batch, Purpose::Evaluation, {});
-}
+LossSum BatchRunner::evaluate(const Batch& batch) { return run_batch(batch, Purpose::Evaluation); }
 
-LossSum BatchRunner::compute_gradients(const Batch& batch, const StageDone& stage_done) {
+LossSum BatchRunner::compute_gradients(const Batch& batch) {
   require(weights_.purpose() == Purpose::Training, "these weights cannot be trained");
-  return run_batch(batch, Purpose::Training, stage_done);
+  return run_batch(batch, Purpose::Training);
 }
 
 }  // namespace rwkvtrain

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <tuple>
+#include <vector>
 
 #include "data/batch.h"
 #include "model/language_model.h"
@@ -57,9 +58,11 @@ class BatchRunner {
   LossSum evaluate(const Batch& batch);
 
   // Leaves the gradient of the batch's mean loss in the weights' gradients.
-  // `stage_done` is called in the last micro-batch alone, where a stage's gradients are final.
-  LossSum compute_gradients(const Batch& batch, const StageDone& stage_done = {});
+  LossSum compute_gradients(const Batch& batch);
 
+  // Gives an operation for each stage of the backward pass. It runs in the last micro-batch alone,
+  // as soon as that stage's gradients are final. Call this before the first batch.
+  void after_final_gradients(std::vector<Op> by_stage) { after_stage_ = std::move(by_stage); }
   void after_each_pass(std::function<void()> callback) { after_pass_ = std::move(callback); }
 
   const PassShape& shape() const { return shape_; }
@@ -71,17 +74,17 @@ class BatchRunner {
     Purpose purpose = Purpose::Evaluation;
     int64_t sequences = 0;
     bool is_first = false;  // the first pass of a training step
+    bool runs_after_stage = false;
 
     bool operator<(const PassKind& other) const {
-      return std::tie(purpose, sequences, is_first) <
-             std::tie(other.purpose, other.sequences, other.is_first);
+      return std::tie(purpose, sequences, is_first, runs_after_stage) <
+             std::tie(other.purpose, other.sequences, other.is_first, other.runs_after_stage);
     }
   };
 
-  void run_pass(const WeightStore& weights, Stack& stack, const PassKind& kind,
-                const StageDone& stage_done = {}) const;
+  void run_pass(const WeightStore& weights, Stack& stack, const PassKind& kind) const;
   void restart_rows(const Batch& batch, int64_t begin, int64_t end) const;
-  LossSum run_batch(const Batch& batch, Purpose purpose, const StageDone& stage_done);
+  LossSum run_batch(const Batch& batch, Purpose purpose);
 
   const LanguageModel& model_;
   const WeightStore& weights_;
@@ -93,6 +96,7 @@ class BatchRunner {
   Buffer loss_scale_;
   Buffer activations_;
   std::optional<CarriedRows> carried_;
+  std::vector<Op> after_stage_;
   std::function<void()> after_pass_;
   std::map<PassKind, std::function<void()>> recorded_passes_;
 };

@@ -75,6 +75,7 @@ double count_flops(const Op& op, double rows_seen) {
 // What is timed of an operation. Products are timed apart from their epilogues, since they are
 // judged by their arithmetic and the epilogues by their bytes.
 std::vector<Op> timed_parts(const Op& op) {
+  if (std::holds_alternative<RankTransfer>(op)) return {};  // the timeline shows these
   const auto* matmul = std::get_if<Matmul>(&op);
   if (matmul == nullptr) return {op};
   Matmul products = *matmul;

@@ -14,16 +14,14 @@ Learner::Learner(Backend& backend, const LanguageModel& model, const PassShape& 
   if (shape.optional_buffers.decoder) decoder_.emplace(model, weights_);
   if (group_.control_plane() == nullptr) return;
   exchange_.emplace(model, weights_, group_);
+  runner_.after_final_gradients(exchange_->gradient_reductions());
   runner_.after_each_pass([this] { group_.mark_progress(); });
 }
 
 StepResult Learner::step(const Batch& batch, const OptimizerSettings& settings, double lr,
                          double norm_limit) {
-  StageDone send_gradients;
-  if (exchange_) send_gradients = [this](int64_t stage) { exchange_->reduce_gradients(stage); };
-
   StepResult result;
-  result.loss = runner_.compute_gradients(batch, send_gradients);
+  result.loss = runner_.compute_gradients(batch);
   result.loss.sum = group_.sum(result.loss.sum);
   if (exchange_) exchange_->finish_gradients();
   result.gradient_norm = std::sqrt(group_.sum(optimizer_.sum_of_squares()));

@@ -46,6 +46,7 @@ void launch(const MuonDirection& op, const Queue& queue);
 void launch(const MuonUpdate& op, const Queue& queue);
 void launch(const Zero& op, const Queue& queue);
 void launch(const Copy& op, const Queue& queue);
+void launch(const Download& op, const Queue& queue);
 
 // gradients[i] += partial[0][i] + partial[1][i] + ..., in a fixed order, for `partial` laid out
 // [count, gradients, width]. Absent gradients are skipped. Kernels use this in place of

@@ -66,6 +66,12 @@ void launch(const Copy& op, const Queue& queue) {
         "copying a matrix");
 }
 
+void launch(const Download& op, const Queue& queue) {
+  check(cudaMemcpyAsync(op.target, op.source.data, op.source.bytes(), cudaMemcpyDeviceToHost,
+                        queue.stream),
+        "copying from the GPU");
+}
+
 cudaError_t probe_code(cudaFuncAttributes& attributes) {
   return cudaFuncGetAttributes(&attributes, add_partial_sums_kernel);
 }

@@ -82,8 +82,7 @@ class CudaBackend final : public Backend {
   }
 
   void download(void* target, const Tensor& source) override {
-    check(cudaMemcpyAsync(target, source.data, source.bytes(), cudaMemcpyDeviceToHost, stream()),
-          "copying from the GPU");
+    launch(Download{target, source}, {stream()});
     synchronize();
   }
 

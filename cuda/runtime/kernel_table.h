@@ -188,11 +188,16 @@ struct SquareSums : PortableKernel<SumOfSquares, MuonDirection> {
   }
 };
 
+// NCCL launches the kernels, on a stream of its own.
+struct RankTransfers : PortableKernel<RankTransfer> {
+  static void launch(const RankTransfer& op, const Queue& /*queue*/) { op.start(); }
+};
+
 using WithoutWorkspace =
     PortableKernel<MatVec, EmbeddingForward, EmbeddingBackward, NormForward, ActivationForward,
                    ActivationBackward, Wkv7Step, NumberPositions, Rotate, BiasForward,
                    ConvolutionForward, DeltaStep, GatedNormForward, CrossEntropy, AdamWUpdate,
-                   MuonUpdate, Zero, Copy>;
+                   MuonUpdate, Zero, Copy, Download>;
 
 }  // namespace rows
 
@@ -202,6 +207,7 @@ using KernelTable = std::tuple<rows::Fp8Products, rows::Products, rows::Fp8Scale
                                rows::ChunkedDelta, rows::PortableDelta,             //
                                rows::TiledAttention, rows::PortableAttention,       //
                                rows::NormGradient, rows::BiasGradient, rows::ConvolutionGradient,
-                               rows::GatedNormGradient, rows::SquareSums, rows::WithoutWorkspace>;
+                               rows::GatedNormGradient, rows::SquareSums, rows::RankTransfers,
+                               rows::WithoutWorkspace>;
 
 }  // namespace rwkvtrain::cuda

@@ -73,9 +73,7 @@ class CpuBackend final : public Backend {
     std::memcpy(target.data, source, target.bytes());
   }
 
-  void download(void* target, const Tensor& source) override {
-    std::memcpy(target, source.data, source.bytes());
-  }
+  void download(void* target, const Tensor& source) override { Ops<T>{}(Download{target, source}); }
 
  private:
   std::shared_ptr<void> allocate_bytes(int64_t bytes) override {

@@ -150,6 +150,11 @@ void Ops<T>::operator()(const Copy& op) const {
   }
 }
 
+template <class T>
+void Ops<T>::operator()(const Download& op) const {
+  std::memcpy(op.target, op.source.data, op.source.bytes());
+}
+
 RWKVTRAIN_INSTANTIATE(MeasureFp8);
 RWKVTRAIN_INSTANTIATE(ActivationForward);
 RWKVTRAIN_INSTANTIATE(ActivationBackward);
@@ -159,5 +164,6 @@ RWKVTRAIN_INSTANTIATE(MuonDirection);
 RWKVTRAIN_INSTANTIATE(MuonUpdate);
 RWKVTRAIN_INSTANTIATE(Zero);
 RWKVTRAIN_INSTANTIATE(Copy);
+RWKVTRAIN_INSTANTIATE(Download);
 
 }  // namespace rwkvtrain::cpu

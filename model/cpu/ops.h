@@ -43,6 +43,8 @@ struct Ops {
   void operator()(const MuonUpdate& op) const;
   void operator()(const Zero& op) const;
   void operator()(const Copy& op) const;
+  void operator()(const Download& op) const;
+  void operator()(const RankTransfer& op) const { op.start(); }
 };
 
 #define RWKVTRAIN_INSTANTIATE(Operation)                        \

@@ -61,13 +61,45 @@ void Backend::run(const Op& op) {
 }
 
 std::function<void()> Backend::record(const std::function<void()>& work) {
-  return [this, work, replay = std::function<void()>(), workspace = int64_t{0}]() mutable {
+  return [this, work, pieces = std::vector<std::function<void()>>(),
+          workspace = int64_t{0}]() mutable {
     if (interceptor_) return work();
-    // A workspace that grew has moved.
-    if (!replay || workspace != workspace_bytes()) replay = capture(work);
+    // A workspace that grew has moved, so the captured addresses are stale.
+    if (pieces.empty() || workspace != workspace_bytes())
+      pieces = prepare_replay(operations_of(work));
     workspace = workspace_bytes();
-    replay();
+    for (const std::function<void()>& piece : pieces) piece();
   };
+}
+
+// Lists the operations and reserves their workspace, without running them.
+std::vector<Op> Backend::operations_of(const std::function<void()>& work) {
+  std::vector<Op> ops;
+  interceptor_ = [&](const Op& op, const auto& /*execute*/) { ops.push_back(op); };
+  try {
+    work();
+  } catch (...) {
+    interceptor_ = {};
+    throw;
+  }
+  interceptor_ = {};
+  return ops;
+}
+
+// Captures each stretch between two transfers among the ranks. The transfers themselves are started
+// anew each time, so that one can overlap the next stretch and be aborted when a rank dies.
+std::vector<std::function<void()>> Backend::prepare_replay(const std::vector<Op>& ops) {
+  const auto is_transfer = [](const Op& op) { return std::holds_alternative<RankTransfer>(op); };
+  std::vector<std::function<void()>> pieces;
+  for (auto first = ops.begin(); first != ops.end();) {
+    const auto end = is_transfer(*first) ? first + 1 : std::find_if(first, ops.end(), is_transfer);
+    const std::function<void()> piece = [this, stretch = std::vector<Op>(first, end)] {
+      for (const Op& op : stretch) execute(op, workspace_);
+    };
+    pieces.push_back(is_transfer(*first) ? piece : capture(piece));
+    first = end;
+  }
+  return pieces;
 }
 
 void write_tensor(Backend& backend, const Tensor& target, const void* values, DType type) {

@@ -58,7 +58,7 @@ class Backend {
   Buffer allocate_zeros(DType dtype, int64_t rows, int64_t cols);
   // Host memory that transfers reach at full speed.
   virtual std::shared_ptr<void> allocate_host(int64_t bytes);
-  // The workspace grows on demand, except in recorded work: reserve it before recording.
+  // The workspace also grows on demand, but work that was recorded must then be captured again.
   void reserve_workspace(int64_t bytes);
   int64_t workspace_bytes() const { return workspace_.bytes(); }
   // The most that was held at once, workspaces included.
@@ -67,9 +67,9 @@ class Backend {
   void run(const Op& op);
   void intercept(Interceptor interceptor) { interceptor_ = std::move(interceptor); }
 
-  // Returns a function that repeats the operations of `work`, on the same addresses, as cheaply as
-  // the device allows. Nothing runs until that function is called, and an interceptor still sees
-  // all.
+  // Returns a function that runs the operations of `work`, on the same addresses each time and as
+  // cheaply as the device allows. Nothing runs until that function is called. `work` must only run
+  // operations, since it is not called for every repetition. An interceptor still sees them all.
   std::function<void()> record(const std::function<void()>& work);
 
   // Raw copies, in order with the operations. The host memory is the caller's again on return.
@@ -80,9 +80,13 @@ class Backend {
  protected:
   virtual std::shared_ptr<void> allocate_bytes(int64_t bytes) = 0;
   virtual void execute(const Op& op, const Tensor& workspace) = 0;
+  // Returns a cheaper way to repeat `work`, such as a CUDA graph. `work` has no RankTransfer.
   virtual std::function<void()> capture(const std::function<void()>& work) { return work; }
 
  private:
+  std::vector<Op> operations_of(const std::function<void()>& work);
+  std::vector<std::function<void()>> prepare_replay(const std::vector<Op>& ops);
+
   DeviceInfo info_;
   std::shared_ptr<int64_t> held_ = std::make_shared<int64_t>(0);
   int64_t peak_ = 0;

@@ -205,6 +205,17 @@ OpDescription description(const Zero& op) { return {"zero", {{"target", op.targe
 
 OpDescription description(const Copy& op) { return {"copy", {{"target", op.target}}}; }
 
+OpDescription description(const Download& /*op*/) { return {"download", {}}; }
+
+OpDescription description(const RankTransfer& op) {
+  if (op.kind == RankTransfer::Kind::Wait) return {"wait for transfers", {}};
+  OpDescription result{op.kind == RankTransfer::Kind::Reduce ? "reduce" : "gather", {}};
+  for (const OwnedTensor& part : op.parts) {
+    result.outputs.push_back({concat("part ", result.outputs.size()), part.tensor});
+  }
+  return result;
+}
+
 }  // namespace
 
 OpDescription describe(const Op& op) {

@@ -15,6 +15,7 @@
 #include "model/ops/memory.h"
 #include "model/ops/norm.h"
 #include "model/ops/optimizer.h"
+#include "model/ops/transfer.h"
 #include "model/ops/wkv7.h"
 
 namespace rwkvtrain {
@@ -35,7 +36,7 @@ using Op = std::variant<Matmul, MatVec, MeasureFp8,               //
                         CrossEntropy,                             //
                         SumOfSquares, AdamWUpdate,                //
                         MuonDirection, MuonUpdate,                //
-                        Zero, Copy>;
+                        Zero, Copy, Download, RankTransfer>;
 
 struct NamedTensor {
   std::string name;

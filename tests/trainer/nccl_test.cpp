@@ -20,7 +20,7 @@ class GpuRanks : public RanksRun, public testing::WithParamInterface<std::string
     }
   }
 
-  // Heads of 64 reach the tuned kernels. Each rank has a recorded pass, and then an eager one.
+  // Heads of 64 reach the tuned kernels. Each rank has two passes, the second with transfers in it.
   static Words settings() {
     return {"run.device=cuda",     "run.precision=" + GetParam(),
             "model.layers=2",      "model.width=128",

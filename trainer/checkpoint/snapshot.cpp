@@ -53,7 +53,9 @@ Tensor Snapshot::make_room(const PackedLayout& layout, DType dtype, const std::s
 }
 
 void Snapshot::take() {
-  for (const Mirror& each : mirrors_) source_.backend().download(each.copy, each.source);
+  Backend& backend = source_.backend();
+  for (const Mirror& each : mirrors_) backend.run(Download{each.copy, each.source});
+  backend.synchronize();
 }
 
 }  // namespace rwkvtrain

@@ -17,6 +17,7 @@ std::unique_ptr<Collectives> connect(Backend& backend, RankGroup& group) {
 
 ShardExchange::ShardExchange(const LanguageModel& model, const Weights& weights, RankGroup& group)
     : model_(model),
+      backend_(weights.backend()),
       group_(group),
       gradients_(model.backward_stages()),
       values_(model.backward_stages()),
@@ -38,17 +39,25 @@ ShardExchange::~ShardExchange() {
   if (std::uncaught_exceptions() > 0) collectives_->abort();
 }
 
-void ShardExchange::reduce_gradients(int64_t stage) {
-  group_.mark_progress();
-  collectives_->reduce(gradients_[stage]);
+std::vector<Op> ShardExchange::gradient_reductions() const {
+  std::vector<Op> reductions;
+  reductions.reserve(gradients_.size());
+  for (const std::vector<OwnedTensor>& parts : gradients_) {
+    reductions.emplace_back(RankTransfer{RankTransfer::Kind::Reduce, collectives_.get(), parts});
+  }
+  return reductions;
 }
 
 void ShardExchange::gather_weights() {
   for (const std::vector<OwnedTensor>& parts : values_) {
     group_.mark_progress();
-    collectives_->gather(parts);
+    backend_.run(RankTransfer{RankTransfer::Kind::Gather, collectives_.get(), parts});
   }
-  collectives_->wait();
+  wait_for_transfers();
+}
+
+void ShardExchange::wait_for_transfers() {
+  backend_.run(RankTransfer{RankTransfer::Kind::Wait, collectives_.get()});
 }
 
 std::vector<TimelineEntry> ShardExchange::record_timeline(const std::function<void()>& step) {

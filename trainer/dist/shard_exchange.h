@@ -23,10 +23,10 @@ class ShardExchange {
   ShardExchange(const ShardExchange&) = delete;
   ShardExchange& operator=(const ShardExchange&) = delete;
 
-  // Starts to sum the gradients that a stage of the backward pass has completed.
-  void reduce_gradients(int64_t stage);
+  // For each stage of the backward pass, the operation that starts to sum its gradients.
+  std::vector<Op> gradient_reductions() const;
   // Later operations see the sums.
-  void finish_gradients() { collectives_->wait(); }
+  void finish_gradients() { wait_for_transfers(); }
   // Later operations see every owner's weights.
   void gather_weights();
 
@@ -34,9 +34,11 @@ class ShardExchange {
   std::vector<TimelineEntry> record_timeline(const std::function<void()>& step);
 
  private:
+  void wait_for_transfers();
   void watch(const std::stop_token& stop);
 
   const LanguageModel& model_;
+  Backend& backend_;
   RankGroup& group_;
   std::vector<std::vector<OwnedTensor>> gradients_;  // by stage
   std::vector<std::vector<OwnedTensor>> values_;

@@ -55,6 +55,7 @@ class SocketCollectives final : public Collectives {
 
  private:
   void in_messages(const Parts& parts, void (SocketCollectives::*move)(const Parts&)) {
+    group_.mark_progress();
     const double start = 1e3 * clock_.seconds();
     for (const Parts& message : cut_into_messages(parts)) (this->*move)(message);
     if (timeline_) timeline_->push_back({start, start, 1e3 * clock_.seconds()});
