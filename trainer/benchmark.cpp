@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <limits>
 #include <set>
 
 #include "model/core/random.h"
@@ -88,26 +89,44 @@ std::vector<Op> timed_parts(const Op& op) {
 }  // namespace
 
 DeviceRates measure_device(Backend& backend) {
-  const auto seconds = [&](const Op& op) {
-    backend.run(op);
-    return mean_milliseconds(backend, kMostOperationRepeats, [&] { backend.run(op); }) / 1000;
-  };
   const bool is_gpu = backend.info().is_gpu;
+  // The best of several rounds, since the first also wakes the device from idling.
+  const auto seconds = [&](const Op& op) {
+    constexpr int kRounds = 3;
+    double least = std::numeric_limits<double>::infinity();
+    for (int round = 0; round < kRounds; ++round) {
+      least =
+          std::min(least, mean_milliseconds(backend, is_gpu ? 20 : 2, [&] { backend.run(op); }));
+    }
+    return least / 1000;
+  };
+  // Far more than the caches hold, and on a GPU long enough that a launch's cost does not count.
   const int64_t side = is_gpu ? 4096 : 512;
-  const int64_t rows = (int64_t{is_gpu ? 256 : 64} << 20) / (side * size_of(backend.dtype()));
-  const Buffer source = backend.allocate_zeros(backend.dtype(), rows, side);
-  const Buffer target = backend.allocate(backend.dtype(), rows, side);
+  const int64_t unit = side * side * size_of(backend.wide_dtype());
+  const int64_t wanted =
+      std::min(int64_t{is_gpu ? 1024 : 64} << 20, backend.info().memory_bytes / 4);
+  const int64_t count = std::max(unit, wanted / unit * unit) / size_of(backend.wide_dtype());
+  const Buffer source = backend.allocate_zeros(backend.wide_dtype(), 1, count);
+  const Buffer target = backend.allocate_zeros(backend.wide_dtype(), 1, count);
+  const Buffer sum = backend.allocate(DType::F64, 1, 1);
+
+  // Memory is faster in one direction than in both, and a step has operations of all three kinds.
+  DeviceRates rates;
+  for (const Op& op : {Op(SumOfSquares{source, sum}), Op(Zero{target}), Op(Copy{target, source})}) {
+    rates.bytes_per_second =
+        std::max(rates.bytes_per_second, static_cast<double>(least_traffic(op)) / seconds(op));
+  }
+
   // Random, since a product of zeros draws less power and so runs faster.
   Random random(1);
   std::vector<float> values(side * side);
   for (float& value : values) value = static_cast<float>(random.uniform(-1, 1));
-  const Tensor square = source.row_range(0, side);
+  const Tensor square(source.data, backend.dtype(), side, side);
   write_tensor(backend, square, values.data(), DType::F32);
-
-  const Op copy = Copy{target.view(0, 1, target.size()), source.view(0, 1, source.size())};
-  const Matmul product{{{target.row_range(0, side), square, transposed(square)}}};
-  return {2 * static_cast<double>(source.bytes()) / seconds(copy),
-          count_flops(product) / seconds(product)};
+  const Matmul product{
+      {{Tensor(target.data, backend.dtype(), side, side), square, transposed(square)}}};
+  rates.flops_per_second = count_flops(product) / seconds(product);
+  return rates;
 }
 
 BenchmarkResult benchmark(Learner& learner, const ModelSpec& spec, int64_t batch, int64_t context,

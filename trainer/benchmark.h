@@ -22,13 +22,13 @@ struct BenchmarkResult {
   std::vector<TimelineEntry> timeline;    // of one more step; empty for a single rank
 };
 
-// What a device reaches on one large copy, reading and writing, and on one large product.
+// What a device reaches in the fastest of a large read, write and copy, and in one large product.
 struct DeviceRates {
   double bytes_per_second = 0;
   double flops_per_second = 0;
 };
 
-// Takes 512 MiB of a GPU.
+// Takes up to 2 GiB of a GPU, and less of one that has under 4 GiB free.
 DeviceRates measure_device(Backend& backend);
 
 // Times `steps` of Learner::step on random tokens, after a warm-up. The weights are overwritten.

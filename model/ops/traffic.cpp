@@ -5,6 +5,9 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
+// Leaves out the gaps between rows, which Tensor::bytes counts.
+int64_t value_bytes(const Tensor& tensor) { return tensor.size() * size_of(tensor.dtype); }
+
 Tensors inputs(const Wkv7& wkv) {
   const Wkv7Projections& in = wkv.in;
   return {in.r, in.k, in.v, in.decay, in.rate, in.value_mix, in.gate, wkv.v_first};
@@ -25,9 +28,12 @@ Tensors with(Tensors tensors, const Tensors& more) {
   return tensors;
 }
 
-// Beyond the outputs, which `describe` lists.
+// What an operation moves besides the outputs that `describe` lists.
 Tensors moved(const MeasureFp8& op) { return op.values; }
-Tensors moved(const EmbeddingForward& op) { return {op.out}; }
+// It reads as many bytes of each table as it writes.
+Tensors moved(const EmbeddingForward& op) {
+  return {op.out, op.position_table ? op.out : Tensor()};
+}
 Tensors moved(const NormForward& op) { return {op.norm.x}; }
 Tensors moved(const NormBackward& op) {
   return with(op.d_outs, {op.norm.x, op.add_to_d_x ? op.d_x : Tensor()});
@@ -56,7 +62,7 @@ Tensors moved(const Zero& /*op*/) { return {}; }
 Tensors moved(const Copy& op) { return {op.source}; }
 
 // These write only a part of their output.
-int64_t traffic(const EmbeddingBackward& op) { return op.d_out.bytes(); }
+int64_t traffic(const EmbeddingBackward& op) { return op.d_table ? value_bytes(op.d_out) : 0; }
 int64_t traffic(const Rotate& op) {
   return 2 * op.values.rows * op.width * size_of(op.values.dtype);
 }
@@ -70,8 +76,9 @@ int64_t least_traffic(const Op& op) {
         if constexpr (requires { traffic(each); }) {
           bytes = traffic(each);
         } else if constexpr (requires { moved(each); }) {
-          for (const Tensor& tensor : moved(each)) bytes += tensor.bytes();
-          for (const NamedTensor& output : describe(op).outputs) bytes += output.tensor.bytes();
+          for (const Tensor& tensor : moved(each)) bytes += value_bytes(tensor);
+          for (const NamedTensor& output : describe(op).outputs)
+            bytes += value_bytes(output.tensor);
         }
         return bytes;
       },

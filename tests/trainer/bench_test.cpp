@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/mixers/registry.h"
+#include "model/ops/traffic.h"
 #include "tests/support/model_run.h"
 #include "tests/trainer/tiny_run.h"
 #include "trainer/benchmark.h"
@@ -63,6 +64,14 @@ TEST_F(Bench, CountsTheWorkOfEveryOperationOfAStep) {
       EXPECT_NE(each.bytes > 0, each.flops > 0) << each.name;
     }
   }
+}
+
+TEST_F(Bench, CountsNoBytesForTheGapsBetweenRows) {
+  float memory = 0;
+  const Tensor dense(&memory, DType::F32, 3, 5);
+  const Tensor with_gaps = Tensor(&memory, DType::F32, 3, 8).first_columns(5);
+  EXPECT_EQ(least_traffic(Copy{dense, with_gaps}), 2 * dense.bytes());
+  EXPECT_EQ(least_traffic(Copy{with_gaps, dense}), 2 * dense.bytes());
 }
 
 TEST_F(Bench, PrintsATableOrJson) {

@@ -121,7 +121,7 @@ void bench(const BenchOptions& options, const Config& config, RankGroup& group) 
                       "\ntokens a second  ", with_commas(std::llround(tokens_per_second)),
                       "\nstep             ", fixed(result.step_ms, 2), " ms", "\nproducts alone   ",
                       fixed(matmul_ms, 2), " ms", "\npeak memory      ", human_bytes(peak_bytes),
-                      "\ndevice reaches   ", bandwidth(rates.bytes_per_second), " in a copy, ",
+                      "\ndevice reaches   ", bandwidth(rates.bytes_per_second), " from memory, ",
                       flop_rate(rates.flops_per_second), " in a large ", name_of(device.dtype),
                       " product\n", operations_table(result, rates),
                       options.timeline ? timeline_table(result.timeline) : ""));
