@@ -28,8 +28,13 @@ merge_folders_under_sanitizers(trainer_cases)
 function(add_test_program name folder library)
   add_executable(${name}_tests)
   target_link_libraries(${name}_tests PRIVATE ${folder}_cases ${library} GTest::gtest_main)
-  gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
-                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+  set(discovery TEST_PREFIX ${name}. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  gtest_discover_tests(${name}_tests ${discovery} TEST_FILTER -*WholeCard* PROPERTIES TIMEOUT 600)
+  if(folder STREQUAL "trainer")
+    # These read the card's free memory, which any other GPU test would change.
+    gtest_discover_tests(${name}_tests ${discovery} TEST_FILTER *WholeCard*
+                         PROPERTIES TIMEOUT 600 RUN_SERIAL TRUE)
+  endif()
 endfunction()
 
 add_test_program(model model rwkvtrain_model)

@@ -23,8 +23,8 @@ void BackendTest::SetUp() {
     return;
   }
   const cuda::CardSearch search = cuda::find_card();
-  if (!search.card) GTEST_SKIP() << search.problem;
-  if (bf16() && !search.card->has_bf16()) GTEST_SKIP() << search.card->name << " has no bf16";
+  if (!search.card) SKIP_FOR_LACK_OF(Gpu, search.problem);
+  if (bf16() && !search.card->has_bf16()) SKIP_FOR_LACK_OF(Gpu, search.card->name + " has no bf16");
   backend_ = cuda::make_backend(*search.card, subject.dtype, subject.family);
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/backend.h"
+#include "tests/support/required.h"
 
 // One suite for every backend and precision, held against the CPU in double. It is linked twice:
 // with the real CUDA backend, and with the emulated one.

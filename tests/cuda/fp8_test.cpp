@@ -12,8 +12,8 @@ class Fp8 : public OperationTest {
  protected:
   void SetUp() override {
     const cuda::CardSearch search = cuda::find_card();
-    if (!search.card) GTEST_SKIP() << search.problem;
-    if (!search.card->has_fp8()) GTEST_SKIP() << search.card->name << " has no fp8";
+    if (!search.card) SKIP_FOR_LACK_OF(Gpu, search.problem);
+    if (!search.card->has_fp8()) SKIP_FOR_LACK_OF(Gpu, search.card->name + " has no fp8");
     backend_ = cuda::make_backend(*search.card, DType::BF16, GetParam().family, true);
     oracle_ = cpu::make_backend(DType::F64);
   }
@@ -143,8 +143,13 @@ TEST_P(Fp8, DoesSoWithTheOtherMixers) {
   expect_near_double(*backend_, *oracle_, resolve_mixers(spec));
 }
 
-// The last bf16 subject has the newest kernels.
-INSTANTIATE_TEST_SUITE_P(Backends, Fp8, testing::Values(subjects().at(2)),
+// The kernels that run.kernels=auto chooses on this card.
+Subject newest_kernels() {
+  const bool emulated = cuda::build_description() == "emulator";
+  return {emulated ? "EmulatedFp8" : "GpuFp8", true, DType::BF16, cuda::kNewestKernels};
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, Fp8, testing::Values(newest_kernels()),
                          [](const auto& each) { return each.param.name; });
 
 }  // namespace

@@ -62,8 +62,8 @@ double error_of_some_rows(Backend& backend, const Case& c) {
 TEST(LargeProducts, AgreeWithSumsInDouble) {
   if (cuda::build_description() == "emulator") GTEST_SKIP() << "needs cuBLASLt";
   const cuda::CardSearch search = cuda::find_card();
-  if (!search.card) GTEST_SKIP() << search.problem;
-  if (!search.card->has_fp8()) GTEST_SKIP() << "no rule applies to " << search.card->name;
+  if (!search.card) SKIP_FOR_LACK_OF(Gpu, search.problem);
+  if (!search.card->has_fp8()) SKIP_FOR_LACK_OF(Gpu, "no rule applies to " + search.card->name);
   const auto backend =
       cuda::make_backend(*search.card, DType::BF16, cuda::KernelFamily::Sm80, true);
   for (const Case& c : {Case{false, DType::BF16, 96, false, false},

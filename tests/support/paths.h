@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <string>
 
+#include "tests/support/required.h"
+
 namespace rwkvtrain::test {
 
 // The checkout: $RWKVTRAIN_SOURCE_DIR, or where the tests were built from.
@@ -35,4 +37,4 @@ class TemporaryFolder {
 
 #define SKIP_WITHOUT_SHARED(file)                                         \
   if (!std::filesystem::exists(::rwkvtrain::test::shared_dir() / (file))) \
-  GTEST_SKIP() << "needs " << (::rwkvtrain::test::shared_dir() / (file)).string()
+  SKIP_FOR_LACK_OF(Reference, "needs " + (::rwkvtrain::test::shared_dir() / (file)).string())

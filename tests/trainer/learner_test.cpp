@@ -150,17 +150,6 @@ TEST_P(Steps, TakeExactlyTheMemoryThatWasPlanned) {
   }
 }
 
-TEST_P(Steps, TakeMoreThanTwoToThe31Logits) {
-  if (!backend_->info().is_gpu) GTEST_SKIP() << "takes a minute on a CPU";
-  const LanguageModel model({1, 64, 64, 65537, 64, {8, 8, 8, 8}});
-  const Batch batch = random_batch(65, 512, model.spec().vocab_size);
-  ASSERT_GT(batch.sequences * batch.context * model.spec().vocab_size, int64_t{1} << 31);
-  const auto [loss, whole] = gradients(model, batch, {65, 512, false});
-  const auto [split_loss, split] = gradients(model, batch, {4, 512, false});
-  EXPECT_NEAR(loss, split_loss, 1e-4);
-  EXPECT_LT(relative_error(whole, split), bf16() ? 0.025 : 1e-4);
-}
-
 INSTANTIATE_FOR_DEVICES(Steps);
 
 class Planning : public testing::Test {

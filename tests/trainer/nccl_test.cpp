@@ -16,7 +16,7 @@ class GpuRanks : public RanksRun, public testing::WithParamInterface<std::string
     try {
       cuda::require_nccl();
     } catch (const InputError& error) {
-      GTEST_SKIP() << "needs NCCL: " << error.what();
+      SKIP_FOR_LACK_OF(Gpu, concat("needs NCCL: ", error.what()));
     }
   }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cuda/backend.h"
+#include "tests/support/required.h"
 
 namespace rwkvtrain::test {
 
@@ -20,7 +21,7 @@ inline std::string gpu_problem(const std::string& precision) {
 
 #define SKIP_WITHOUT_GPU(precision)                                                          \
   if (const std::string problem = rwkvtrain::test::gpu_problem(precision); !problem.empty()) \
-  GTEST_SKIP() << problem
+  SKIP_FOR_LACK_OF(Gpu, problem)
 
 // For a suite whose parameter is a DeviceRequest.
 #define INSTANTIATE_FOR_DEVICES(suite)                                                 \
