@@ -1,4 +1,4 @@
-// Stands for the CUDA backend in a build without it.
+// Replaces the CUDA backend in a build without it.
 
 #include "cuda/backend.h"
 #include "cuda/cards.h"

@@ -19,7 +19,7 @@ constexpr KernelFamily kNewestKernels = KernelFamily::Sm80;
 struct Card {
   std::string name;
   int capability = 0;        // 90 for sm_90
-  int64_t memory_bytes = 0;  // what is left for us beside the CUDA context
+  int64_t memory_bytes = 0;  // free memory, less the CUDA context and kReservedBytes
 
   bool has_bf16() const { return capability >= 80; }
   bool has_fp8() const { return capability >= 89; }
@@ -32,12 +32,12 @@ struct CardSearch {
   std::string problem;            // without a card: why, and what to do about it
 };
 
-// The visible GPUs; 0 where CUDA cannot start.
+// The number of visible GPUs; 0 where CUDA cannot start.
 int card_count();
-// Chooses the one that this thread uses, in place of the first.
+// Chooses the GPU that this thread uses. The default is the first.
 void select_card(int index);
 
-// Looks at this thread's GPU.
+// Describes this thread's GPU, or says why it cannot be used.
 CardSearch find_card();
 
 // For planning: "h100", "k80", ... Throws an InputError that lists the known names.
@@ -51,7 +51,8 @@ std::unique_ptr<Backend> make_backend(const Card& card, DType dtype, KernelFamil
 
 // Throws an InputError that says what to install, if this build or this machine lacks NCCL.
 void require_nccl();
-// Rank 0 makes an id and hands it to the others. Then each connects, which waits for them all.
+// Rank 0 makes an id and hands it to the others. Then every rank calls make_nccl_collectives, which
+// returns once all have connected.
 std::string new_nccl_id();
 std::unique_ptr<Collectives> make_nccl_collectives(Backend& backend, Membership ranks,
                                                    const std::string& id);

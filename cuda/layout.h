@@ -4,13 +4,15 @@
 
 #include "model/ops/op.h"
 
-// How the kernels cut up their work, and so how they lay out what they save and their workspace.
-// No CUDA here: the memory plan reads the same numbers as the kernels. None depends on the card, so
-// the order of every sum is the same on all of them. Fewer sequences never need more memory.
+// What the *_layout.h files share. A layout says how a kernel divides its work, and where each
+// array lies in its workspace and in what it saves for the backward pass. Layouts include nothing
+// of CUDA, so that the memory plan can use the same numbers as the kernels. They must not depend on
+// the card, so that sums have the same order on all cards, and fewer sequences must never need more
+// memory.
 
 namespace rwkvtrain::cuda {
 
-// Lays tensors end to end in a region; with no region, only counts.
+// Places arrays end to end in a region of memory. With a null region, it only counts their bytes.
 class WorkspaceAllocator {
  public:
   explicit WorkspaceAllocator(void* base) : base_(static_cast<char*>(base)) {}
@@ -29,13 +31,15 @@ class WorkspaceAllocator {
   int64_t bytes_ = 0;
 };
 
-// Independent matrix products run side by side on so many streams, each with its own workspace.
+// The number of streams on which independent matrix products run, each with its own workspace.
 constexpr int kMatmulStreams = 4;
 constexpr int64_t kBlasWorkspaceBytes = int64_t{32} << 20;
 
 constexpr int kSumOfSquaresBlocks = 2048;
 
-// Rows that one thread walks in the kernels which work a head at a time.
+// The length of a strip in the kernels that use HeadStrip. A strip is a run of consecutive rows
+// that one thread or block processes in a loop, and that yields one partial sum of a parameter's
+// gradient.
 constexpr int kHeadStripRows = 32;
 
 }  // namespace rwkvtrain::cuda

@@ -1,4 +1,4 @@
-// Stands for NCCL in a build without it.
+// Replaces NCCL in a build without it.
 
 #include "cuda/backend.h"
 #include "model/core/errors.h"

@@ -15,8 +15,8 @@ DEVICE Vec8 slope(Activation function, const Vec8& y) {
   return function == Activation::Sigmoid ? y * (1 - y) : 1 - y * y;
 }
 
-// The product before this kernel left the end of the array in the cache, and the one after it
-// begins at the start.
+// Goes from the end of the array to its start, to hit the L2 cache: the product before this kernel
+// wrote the end last, and the product after it reads the start first.
 template <class Body>
 DEVICE void for_each_vector_backward(int64_t size, Body body) {
   const int64_t last = (size - 1) / 8 * 8;
@@ -31,9 +31,9 @@ __global__ void __launch_bounds__(kThreads)
   for_each_vector_backward(size, [&](int64_t first, int64_t left) {
     const Vec8 y = activate(function, load_up_to(values + first, left, 0));
     store_up_to(values + first, left, y);
-    scale.see(y);
+    scale.observe(y);
   });
-  if (fp8_scale != nullptr) scale.publish(fp8_scale);
+  if (fp8_scale != nullptr) scale.merge_into(fp8_scale);
 }
 
 template <class T>
@@ -45,9 +45,9 @@ __global__ void __launch_bounds__(kThreads)
     const Vec8 y = load_up_to(outputs + first, left, 0);
     const Vec8 d_x = load_up_to(gradient + first, left, 0) * slope(function, y);
     store_up_to(gradient + first, left, d_x);
-    scale.see(d_x);
+    scale.observe(d_x);
   });
-  if (fp8_scale != nullptr) scale.publish(fp8_scale);
+  if (fp8_scale != nullptr) scale.merge_into(fp8_scale);
 }
 
 // Clears the scale, if there is one, and returns the size of the grid.

@@ -1,7 +1,8 @@
 #include "cuda/kernels/attention.cuh"
 
-// A team keeps one row of one head in registers and walks over the others, so no matrix of scores
-// exists. The teams of a warp have neighbouring rows, and walk together.
+// A team is a group of neighbouring lanes. It keeps one row of one head in registers and loops over
+// the other rows, so no matrix of scores is stored. The teams of a warp have neighbouring rows, and
+// loop in step.
 
 namespace rwkvtrain::cuda {
 namespace {

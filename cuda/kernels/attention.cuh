@@ -41,10 +41,10 @@ struct AttentionArgs {
         cached(static_cast<bool>(cache)),
         scale(1 / std::sqrt(static_cast<float>(head_size))) {}
 
-  // A row past the last stands in for the last, and its results are dropped.
+  // A row index past the end is clamped to the last row, and its results are dropped.
   DEVICE int clamped(int row) const { return min(row, rows - 1); }
 
-  // Neither ever falls from one row to the next.
+  // A row's first and last visible keys never decrease from one row to the next.
   DEVICE int last_key(int row) const { return cached ? positions[clamped(row)] : clamped(row); }
   DEVICE int first_key(int row) const { return last_key(row) - positions[clamped(row)]; }
 
@@ -54,7 +54,7 @@ struct AttentionArgs {
   DEVICE int64_t out_offset(int row, int head) const {
     return int64_t{clamped(row)} * width + head * head_size;
   }
-  // From `keys`. The value lies kv_width further on.
+  // A key's offset from `keys`. Its value lies kv_width elements further on.
   DEVICE int64_t key_offset(int key, int kv_head) const {
     return int64_t{key} * key_stride + kv_head * head_size;
   }
@@ -88,7 +88,7 @@ struct Team {
   }
 };
 
-// A softmax-weighted sum of values, taken in as they come.
+// An online softmax: a weighted sum of values, with a running maximum of the scores.
 struct OnlineSoftmax {
   float peak = kNoPeak;
   float total = 0;
@@ -102,7 +102,7 @@ struct OnlineSoftmax {
     weighted = weighted * shrink;
   }
 
-  // The score must not be above the peak. One of minus infinity adds nothing.
+  // The score must not exceed the running maximum. A score of minus infinity adds nothing.
   DEVICE void add(float score, const Vec8& value) {
     const float weight = fast_exp2(score - peak);
     total += weight;
@@ -113,8 +113,8 @@ struct OnlineSoftmax {
   DEVICE float log2_sum() const { return peak + log2f(total); }
 };
 
-// Takes in kKeys keys, whose loads are in flight together. key_at(i) must be readable even where
-// sees(i) is false.
+// Adds kKeys keys to the online softmax, loading them all at once. key_at(i) must be readable even
+// where sees(i) is false.
 template <int kKeys, class T, class KeyAt, class Sees>
 DEVICE void attend_to_keys(OnlineSoftmax& softmax, const AttentionArgs<T>& args, const Team& team,
                            const Vec8& query, KeyAt key_at, Sees sees) {
@@ -142,7 +142,7 @@ DEVICE void attend_to_keys(OnlineSoftmax& softmax, const AttentionArgs<T>& args,
 // Copies the rows' keys and values into the cache, if there is one.
 void append_to_cache(const AttentionForward& op, const Queue& queue);
 
-// The whole operation, where AttentionDecodeLayout serves it.
+// Runs attention for one token against the cache, where AttentionDecodeLayout::serves is true.
 void launch_decode(const AttentionForward& op, const Queue& queue);
 
 }  // namespace rwkvtrain::cuda

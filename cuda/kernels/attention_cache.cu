@@ -38,8 +38,8 @@ DEVICE void merge_teams(OnlineSoftmax& softmax, const Team& team) {
   softmax.weighted = each([&](int i) { return across_teams(softmax.weighted.at[i], plus); });
 }
 
-// A block takes one head and one split of the cache, whose keys it deals out to its teams. The new
-// key is read from qkv, so that the block which enters it in the cache need not be waited for.
+// A block takes one head and one split of the cache, whose keys it divides among its teams. The new
+// key is read from qkv, so that no block waits for the one that writes it to the cache.
 template <class T>
 __global__ void __launch_bounds__(kDecodeThreads)
     decode_kernel(AttentionArgs<T> args, int lanes, Layout layout, T* cache) {
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kDecodeThreads)
   const auto head = static_cast<int>(blockIdx.y);
   const int kv_head = head / args.group;
   const int first = static_cast<int>(blockIdx.x) * Layout::kSplit;
-  // Before the wait, the position is only a hint.
+  // An earlier kernel may still be writing the position, so this read only guides prefetching.
   const int hinted_end = min(min(first + Layout::kSplit, layout.capacity), args.positions[0]);
   for (int key = first + thread_index(); key < hinted_end; key += kDecodeThreads) {
     prefetch(args.keys + args.key_offset(key, kv_head));

@@ -2,11 +2,11 @@
 
 #include "cuda/layout.h"
 
-// As layout.h, for attention and the biases around it.
+// The workspaces of attention. See cuda/layout.h.
 
 namespace rwkvtrain::cuda {
 
-// One token against a cache, which is split over blocks.
+// For decoding one token. The cache is split among blocks, whose results a second kernel merges.
 struct AttentionDecodeLayout {
   static constexpr int kSplit = 1024;  // positions in a block
 
@@ -29,14 +29,15 @@ struct AttentionDecodeLayout {
   }
 };
 
-// What the backward pass's kernel for queries leaves for its kernel for keys and values.
+// The backward pass runs a kernel for queries and then one for keys and values. This holds what the
+// first computes for the second.
 struct AttentionBackwardLayout {
   static constexpr int kTileRows = 64;
 
   struct alignas(16) Queries {
     float log2_sum[kTileRows];
     float mean_d_weight[kTileRows];  // out . d_out
-    int32_t first_key[kTileRows];    // on tensor cores; beyond every key, past the last row
+    int32_t first_key[kTileRows];    // for tensor cores; for a padding row it exceeds every key
   };
 
   int tiles;

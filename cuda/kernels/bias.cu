@@ -8,8 +8,8 @@ namespace {
 constexpr int kThreads = 96;  // divides the widths of GPT-2 124M
 constexpr int kForwardStripRows = 8;
 
-// A thread walks down a strip of rows with eight channels. Where rows are not aligned it has seven,
-// which load_up_to and store_up_to move one by one.
+// A thread processes eight channels of a strip of consecutive rows. Where rows are not aligned to
+// eight values it takes seven, which makes load_up_to and store_up_to move them one by one.
 struct Strips {
   int rows, width, strip_rows;
   int channels = width % 8 == 0 ? 8 : 7;
@@ -28,7 +28,7 @@ struct Strips {
   }
   DEVICE int count() const { return min(channels, width - channel()); }
 
-  // body(offset)
+  // Calls body(offset) with the offset of this thread's channels in each row of the strip.
   template <class Body>
   DEVICE void walk(Body body) const {
     const int first = static_cast<int>(blockIdx.x) * strip_rows;

@@ -5,7 +5,7 @@
 namespace rwkvtrain::cuda {
 
 struct BiasBackwardLayout {
-  static constexpr int kStripRows = 32;  // in one partial sum
+  static constexpr int kStripRows = 32;  // rows in one partial sum
 
   int64_t strips;
   float* partial;  // [strips, width]

@@ -18,7 +18,8 @@ DEVICE int warp_index() { return thread_index() >> 5; }
 DEVICE int warps_in_block() { return static_cast<int>(blockDim.x / 32); }
 DEVICE int64_t global_thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
-// Calls body(first, left) for every eight values of an array, whatever the size of the grid.
+// A grid-stride loop over an array, eight values at a time. Calls body(first, left) with the index
+// of the first value and the number of values from there to the array's end.
 template <class Body>
 DEVICE void for_each_vector(int64_t size, Body body) {
   const int64_t step = int64_t{8} * blockDim.x * gridDim.x;
@@ -60,7 +61,7 @@ DEVICE T sum_block(T value) {
   return reduce_block(value, [](T a, T b) { return a + b; });
 }
 
-// The lanes that hold a head, eight channels each: a power of two.
+// The number of lanes that hold a head at eight channels each, rounded up to a power of two.
 __host__ DEVICE int lanes_in_head(int head_size) {
   int lanes = 1;
   while (8 * lanes < head_size) lanes *= 2;

@@ -2,7 +2,8 @@
 
 #include "cuda/kernels/convolution_layout.h"
 
-// A thread walks a strip of one sequence with eight channels, keeping their last three inputs.
+// A thread processes eight channels over a strip of consecutive positions of one sequence, and
+// keeps their last three inputs in registers.
 
 namespace rwkvtrain::cuda {
 namespace {
@@ -24,7 +25,7 @@ struct Strip {
   const int end = min(start + kStrip, args.time);
   Vec8 weights[kTaps];
   Vec8 window[kTaps];  // oldest first; the last is the present input
-  int seen = kPast;    // how many of the earlier ones no reset has cut off
+  int seen = kPast;    // how many of the earlier inputs lie after the last reset
 
   DEVICE explicit Strip(const ConvolutionArgs<T>& convolution) : args(convolution) {
     const float* own = part.weight + (channel - part.first) * kTaps;
@@ -99,7 +100,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// The walk goes three positions beyond the strip, since they too read its inputs.
+// The loop goes three positions beyond the strip, since their outputs also depend on its inputs.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     convolution_backward_kernel(ConvolutionArgs<T> args, const T* d_outs, const float* d_state_out,

@@ -6,7 +6,7 @@ namespace rwkvtrain::cuda {
 
 constexpr int kPast = kTaps - 1;
 
-// Convolution, as a kernel sees it.
+// A Convolution as kernel arguments.
 template <class T>
 struct ConvolutionArgs {
   struct Part {

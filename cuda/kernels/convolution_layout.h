@@ -5,7 +5,7 @@
 namespace rwkvtrain::cuda {
 
 struct ConvolutionLayout {
-  static constexpr int kStripRows = 64;  // positions that one thread walks
+  static constexpr int kStripRows = 64;  // consecutive positions that one thread processes
 
   int64_t strips;  // in all sequences
   int64_t bytes;   // of partial sums: [strips, channels, kTaps] for one part after another

@@ -11,17 +11,18 @@ namespace rwkvtrain::cuda {
 // What the recurrence hands back for eight key channels of one value head. Where the head has one
 // gate, only the sums of the last two over the head matter.
 struct KeyGradients {
-  Vec8 q = 0, k = 0;  // as if their lengths were constants
+  Vec8 q = 0, k = 0;  // without the gradient through their norms
   Vec8 log_erase = 0, log_decay = 0;
 };
 
 // `Source` has keys(rule, row, head, channel, query_scale, key_scale) and values(offset), which is
-// the gradient of write * v. Its expect(rule, row, head, channel) may prefetch what those read.
+// the gradient of write * v. Its prefetch_row(rule, row, head, channel) may prefetch what those
+// read.
 template <class T, class Source, bool kByChannel>
 __global__ void __launch_bounds__(kStripThreads)
     delta_inputs_backward_kernel(DeltaArgs<T> rule, Source source, DeltaPointers<T> d,
                                  DeltaSums sums) {
-  rule.by_channel = kByChannel;  // so that the compiler knows it
+  rule.by_channel = kByChannel;  // makes it a compile-time constant
   const HeadStrip strip(rule.rows, rule.key_heads, rule.keys);
   const int first_head = strip.head * rule.group;
   const int channel = strip.real ? strip.within : 0;
@@ -31,8 +32,8 @@ __global__ void __launch_bounds__(kStripThreads)
   Vec8 d_rate = 0;
 
   for (int row = strip.first_row; row < strip.end_row; ++row) {
-    // All that is read further down, so that the row waits for memory only once.
-    source.expect(rule, row, first_head, channel);
+    // Prefetches all that this row reads below, so that it waits for memory only once.
+    source.prefetch_row(rule, row, first_head, channel);
     if (channel < rule.values) {
       prefetch(rule.in.qkv + rule.value_at(row, first_head) + channel);
       if (kByChannel) prefetch(rule.in.write + rule.by_value(row, first_head) + channel);

@@ -2,7 +2,7 @@
 
 #include "cuda/recurrence_layout.h"
 
-// As layout.h, for the operations of Gated DeltaNet and GDN-2.
+// The workspace of the portable delta rule. See cuda/layout.h.
 
 namespace rwkvtrain::cuda {
 

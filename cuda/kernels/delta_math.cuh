@@ -24,7 +24,7 @@ DEVICE float to_unit(float sum_of_squares) {
   return rsqrtf(sum_of_squares + static_cast<float>(kUnitEpsilon));
 }
 
-// DeltaRule, as a kernel sees it. `head` is always a value head.
+// A DeltaRule as kernel arguments. `head` is always a value head.
 template <class T>
 struct DeltaArgs {
   DeltaPointers<const T> in;

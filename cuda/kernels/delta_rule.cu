@@ -63,7 +63,7 @@ struct RecurrenceGradients {
   }
 
   template <class T>
-  DEVICE void expect(const DeltaArgs<T>&, int, int, int) const {}
+  DEVICE void prefetch_row(const DeltaArgs<T>&, int, int, int) const {}
 
   DEVICE Vec8 values(int64_t offset) const { return load(d.v + offset); }
 };

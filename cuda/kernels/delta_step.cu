@@ -19,7 +19,8 @@ struct StepStates {
   float* out;
 };
 
-// One channel's output. Of the heads that share the channel, one keeps its window.
+// The convolution's output for one channel. Several heads may share the channel, and only one of
+// them writes its new state.
 template <class T>
 DEVICE float convolve(const ConvolutionArgs<T>& args, int sequence, int channel,
                       float* window_out) {

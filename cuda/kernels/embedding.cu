@@ -22,9 +22,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// A block owns the tokens with its remainder modulo the grid, a power of two, and each of its warps
-// owns 256 channels. A warp reads through all the tokens and adds its own in order, so no sort and
-// no atomics are needed.
+// Block b handles the token ids that equal b modulo the number of blocks, a power of two. Each of
+// its warps handles 256 channels. A warp scans all rows and adds those of its ids in order, so no
+// sort and no atomics are needed.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     embedding_backward_kernel(const int32_t* tokens, const T* d_out, float* d_table, int rows,

@@ -4,7 +4,7 @@
 
 namespace rwkvtrain::cuda {
 
-// GatedNorm, as a kernel sees it.
+// A GatedNorm as kernel arguments.
 template <class T>
 struct GatedNormArgs {
   const T *y, *gate;

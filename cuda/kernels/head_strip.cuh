@@ -3,14 +3,15 @@
 #include "cuda/kernels/common.cuh"
 #include "cuda/layout.h"
 
-// For kernels in which a thread walks a strip of rows with eight channels of one head.
+// For kernels in which a thread processes eight channels of one head, over a strip of consecutive
+// rows.
 
 namespace rwkvtrain::cuda {
 
 constexpr int kStripThreads = 64;
 
-// Neighbouring lanes hold the rest of the head. One that only fills up a head or a warp reads zeros
-// and writes nothing.
+// One thread's channels and rows. Neighbouring lanes hold the rest of the head. A lane that only
+// pads a head or a warp is not `real`: it reads zeros and writes nothing.
 struct HeadStrip {
   int lanes;
   int head;
@@ -33,7 +34,7 @@ struct HeadStrip {
   DEVICE bool leads() const { return real && within == 0; }
   DEVICE float head_sum(const Vec8& values) const { return sum_lanes(sum(values), lanes); }
 
-  // These are given the head's first channel.
+  // These take a pointer to the head's first channel.
   template <class T>
   DEVICE void prefetch(const T* start) const {
     if (real) cuda::prefetch(start + within);

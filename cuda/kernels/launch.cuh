@@ -38,7 +38,7 @@ void launch_kernel_early(void (*kernel)(Parameters...), dim3 blocks, dim3 thread
   launch_kernel(kernel, blocks, threads, 0, stream, arguments...);
 }
 
-// Also lets the next kernel start early.
+// Waits until earlier kernels have finished, and lets the next kernel start early.
 __device__ __forceinline__ void wait_for_earlier_kernels() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");

@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kMaxThreads)
                             [](int a, int b) { return a < b ? a : b; });
   const float scale = *loss_scale;
   const float to_gradient = scale / total;
-  // Backwards, to read first what was read last.
+  // This pass goes backwards, since the end of the row is likeliest to be in the cache.
   for (first -= step; first >= 0; first -= step) {
     const Vec8 x = load_up_to(logits + first, count - first, -FLT_MAX);
     Vec8 gradient = exp2((x - peak) * kLog2E) * to_gradient;

@@ -2,7 +2,7 @@
 #include "model/core/errors.h"
 
 // All the products of a MatVec in one kernel. A block takes some outputs of one product, and
-// normalises and mixes that product's input for itself, which is quicker than a launch.
+// normalises and mixes that product's input itself, which is quicker than a separate launch.
 
 namespace rwkvtrain::cuda {
 namespace {
@@ -32,7 +32,7 @@ struct Arguments {
   const T* x;
   const float *weight, *bias, *shift_in;
   float* shift_out;
-  int shift_block;  // the one that writes shift_out
+  int shift_block;  // the block that writes shift_out
 };
 
 template <class T>
@@ -141,7 +141,7 @@ DEVICE void multiply_columns(const Part<T>& part, const T* in, int first, int la
   finish(part, first + thread_index(), value);
 }
 
-// Keeps the memory busy while the kernel before this one drains, and during the norm.
+// Prefetches the block's part of the matrix while the previous kernel finishes and the norm runs.
 template <class T>
 DEVICE void prefetch_matrix(const Part<T>& part, int first, int last) {
   constexpr int kLine = 128 / sizeof(T);
@@ -214,7 +214,7 @@ Part<T> part_of(const VectorProduct& product, int rows_in_block, int first_block
           product.activation.value_or(Activation{})};
 }
 
-// Has the products that read the norm's outputs make them.
+// Makes each product that reads an output of the norm compute that output itself.
 template <class T>
 void fuse(const NormForward& forward, Arguments<T>& arguments) {
   const Norm& norm = forward.norm;

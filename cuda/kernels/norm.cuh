@@ -8,7 +8,7 @@
 
 namespace rwkvtrain::cuda {
 
-// Norm, as a kernel sees it.
+// A Norm as kernel arguments.
 template <class T>
 struct NormArgs {
   const T* x;
@@ -37,7 +37,8 @@ struct NormArgs {
   DEVICE int64_t state_offset(int row, int channel) const { return offset(row / time, channel); }
   DEVICE bool resets_at(int row) const { return resets != nullptr && resets[row] != 0; }
 
-  // What the token shift sees before a row, given the normalised row above it.
+  // The row that the token shift mixes in: `above`, which is the normalised row before this one, or
+  // at a sequence's start the carried row, or zeros.
   DEVICE Vec8 previous(int row, int position, int channel, const Vec8& above) const {
     if (resets_at(row)) return 0;
     if (position > 0) return above;
@@ -45,13 +46,14 @@ struct NormArgs {
   }
 };
 
-// A thread's eight channels of its block's slice. One beyond the row repeats the last eight, so
-// that it can keep to the block's barriers, and must write nothing.
-struct OwnChannels {
+// A thread's eight channels of its block's slice. A thread past the end of the row is not `real`.
+// It repeats the last eight channels, so that it can take part in the block's barriers, and must
+// write nothing.
+struct ThreadChannels {
   int first;
   bool real;
 
-  DEVICE explicit OwnChannels(int width)
+  DEVICE explicit ThreadChannels(int width)
       : first(8 * static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x)), real(first < width) {
     first = min(first, width - 8);
   }

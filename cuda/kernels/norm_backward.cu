@@ -7,7 +7,7 @@ namespace rwkvtrain::cuda {
 namespace {
 
 constexpr int kRowsKernelThreads = 128;
-constexpr int kRowsAhead = 2;  // that are prefetched, since few warps fit on a multiprocessor
+constexpr int kRowsAhead = 2;  // rows prefetched, since few warps fit on a multiprocessor
 
 template <class T>
 struct BackwardArgs {
@@ -37,8 +37,8 @@ struct RowInputs {
       d_outs[m] = fetch(args.d_outs.at[m] + norm.offset(row, channel));
   }
 
-  static DEVICE void expect(const NormArgs<T>& norm, const BackwardArgs<T>& args, int row,
-                            int channel) {
+  static DEVICE void prefetch_row(const NormArgs<T>& norm, const BackwardArgs<T>& args, int row,
+                                  int channel) {
     prefetch(norm.x + norm.offset(max(row - 1, 0), channel));
 #pragma unroll
     for (int m = 0; m < kOuts; ++m) prefetch(args.d_outs.at[m] + norm.offset(row, channel));
@@ -46,7 +46,8 @@ struct RowInputs {
   }
 };
 
-// Two sums over the block. Consecutive turns use different memory, so one barrier is enough.
+// Sums two values over the block. Consecutive values of `turn` use different shared memory, so one
+// barrier is enough.
 DEVICE float2 sum_row(float first, float second, int turn) {
   __shared__ float2 by_turn[2][NormSlices::kMostWarps];
   float2* by_warp = by_turn[turn & 1];
@@ -70,7 +71,7 @@ struct ShiftBackward {
   Vec8 from_below = 0;  // the gradient that the next row's mixes send to this one
   int position;
 
-  // Before the row above `end`.
+  // Prepares for row end - 1, which is the first to be processed.
   DEVICE ShiftBackward(const NormArgs<T>& norm, const BackwardArgs<T>& args, int end, int channel)
       : position((end - 1) % norm.time) {
     const bool continues = end % norm.time != 0 && !norm.resets_at(end);
@@ -82,8 +83,9 @@ struct ShiftBackward {
   }
 
   // Returns the gradient of n, and adds to those of the mixes.
-  DEVICE Vec8 step(const NormArgs<T>& norm, const BackwardArgs<T>& args, int row, OwnChannels own,
-                   const Packed<T>* d_outs, const Vec8& n, const Vec8& n_above, Vec8* d_mixes) {
+  DEVICE Vec8 step(const NormArgs<T>& norm, const BackwardArgs<T>& args, int row,
+                   ThreadChannels own, const Packed<T>* d_outs, const Vec8& n, const Vec8& n_above,
+                   Vec8* d_mixes) {
     if (position == norm.time - 1) {
       from_below = args.d_shift_out != nullptr
                        ? load(args.d_shift_out + norm.state_offset(row, own.first))
@@ -113,19 +115,19 @@ template <class T>
 struct ShiftBackward<T, 0> {
   DEVICE ShiftBackward(const NormArgs<T>&, const BackwardArgs<T>&, int, int) {}
 
-  DEVICE Vec8 step(const NormArgs<T>&, const BackwardArgs<T>&, int, OwnChannels,
+  DEVICE Vec8 step(const NormArgs<T>&, const BackwardArgs<T>&, int, ThreadChannels,
                    const Packed<T>* d_outs, const Vec8&, const Vec8&, Vec8*) {
     return d_outs[0].unpack();
   }
 };
 
-// A block walks up a strip of rows.
+// A block processes a strip of consecutive rows, from the last to the first.
 template <class T, int kMixes>
 __global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
     norm_backward_kernel(NormArgs<T> norm, BackwardArgs<T> args) {
   using Inputs = RowInputs<T, (kMixes > 0 ? kMixes : 1)>;
   constexpr int kSums = 2 + kMixes;  // weight, bias, then the mixes
-  const OwnChannels own(norm.width);
+  const ThreadChannels own(norm.width);
   const bool whole_rows = gridDim.y == 1;
   const int first = static_cast<int>(blockIdx.x) * args.strip_rows;
   const int end = min(first + args.strip_rows, norm.rows);
@@ -142,7 +144,7 @@ __global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
   for (int row = end - 1; row >= first; --row) {
     const int64_t at = norm.offset(row, own.first);
     const Packed<T> so_far = whole_rows && args.add_to_d_x ? fetch(args.d_x + at) : Packed<T>{};
-    if (row - kRowsAhead >= first) Inputs::expect(norm, args, row - kRowsAhead, own.first);
+    if (row - kRowsAhead >= first) Inputs::prefetch_row(norm, args, row - kRowsAhead, own.first);
     const float2 statistics_above = in.statistics_above;
     const Vec8 z_above = standardize(in.x_above.unpack(), statistics_above);
     const Vec8 d_n = shift.step(norm, args, row, own, in.d_outs, z * weight + bias,
@@ -175,7 +177,7 @@ __global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
 template <class T>
 __global__ void __launch_bounds__(kRowsKernelThreads)
     norm_rows_kernel(NormArgs<T> norm, const T* d_normed, T* d_x, bool add_to_d_x) {
-  // From the last row up, which the kernel before this one left in the cache.
+  // Starts with the last row, which the previous kernel left in the cache.
   const int row = norm.rows - 1 - static_cast<int>(global_thread_index() / 32);
   if (row < 0) return;
   const float2 statistics = norm.statistics[row];

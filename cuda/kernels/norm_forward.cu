@@ -4,7 +4,7 @@
 namespace rwkvtrain::cuda {
 namespace {
 
-constexpr int kStripRows = 7;  // with the row above, one for each warp of a full block
+constexpr int kStripRows = 7;  // with the row before them, one row for each of eight warps
 
 // The mean and 1 / deviation of a row, by one warp. Sums of differences from the row's first value
 // give both in one pass, without the cancellation that plain sums of squares suffer.
@@ -24,13 +24,14 @@ DEVICE float2 measure_row(const T* row, int width) {
   return {origin + shift, rsqrtf(fmaxf(variance, 0) + static_cast<float>(kLayerNormEpsilon))};
 }
 
-// A block measures a strip of rows, and then walks down it, reading them again from the cache.
+// A block computes the statistics of a strip of consecutive rows. It then normalises them in order,
+// reading them again from the cache.
 template <class T, int kMixes, bool kFindsScales>
 __global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
     norm_forward_kernel(NormArgs<T> norm, MixTensors<T> outs, float* shift_out, float* fp8_scales) {
   constexpr int kOuts = kMixes > 0 ? kMixes : 1;
   __shared__ float2 statistics[kStripRows + 1];  // the first is the row above's
-  const OwnChannels own(norm.width);
+  const ThreadChannels own(norm.width);
   const int first = static_cast<int>(blockIdx.x) * kStripRows;
   const int count = min(kStripRows, norm.rows - first);
   const bool needs_above = kMixes > 0 && first > 0;
@@ -64,7 +65,7 @@ __global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
     for (int m = 0; m < kOuts; ++m) {
       const Vec8 out = kMixes > 0 ? n + difference * mixes[m] : n;
       store(outs.at[m] + at(i), out);
-      if (kFindsScales) scales[m].see(out);
+      if (kFindsScales) scales[m].observe(out);
     }
     above = n;
     if (kMixes == 0 || ++position < norm.time) continue;
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
   }
 #pragma unroll
   for (int m = 0; m < kOuts; ++m) {
-    if (kFindsScales) scales[m].publish(fp8_scales + m * kFp8ScaleStride);
+    if (kFindsScales) scales[m].merge_into(fp8_scales + m * kFp8ScaleStride);
   }
 }
 

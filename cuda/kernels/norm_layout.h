@@ -4,7 +4,7 @@
 
 #include "cuda/layout.h"
 
-// As layout.h, for LayerNorm and the token shift.
+// The workspace of LayerNorm and the token shift. See cuda/layout.h.
 
 namespace rwkvtrain::cuda {
 
@@ -13,7 +13,7 @@ struct NormSlices {
   static constexpr int kMostWarps = 8;  // which leaves a thread 255 registers
 
   int64_t count;
-  int64_t warps;  // in each
+  int64_t warps;  // in each slice
 
   explicit NormSlices(int64_t width)
       : count(ceil_div(width, 256 * kMostWarps)), warps(ceil_div(width, 256 * count)) {}
@@ -22,12 +22,13 @@ struct NormSlices {
 };
 
 struct NormBackwardLayout {
-  // Each warp writes partial sums, so there are only as many as keep a large card's memory busy.
+  // Each warp writes its own partial sums, so the grid has only as many warps as it takes to
+  // saturate a large card's memory bandwidth.
   static constexpr int64_t kWarps = 2048;
   static constexpr int64_t kShortestStrip = 16;
 
   NormSlices slices;
-  int strip_rows;  // consecutive rows that one block walks
+  int strip_rows;  // consecutive rows that one block processes
   int64_t strips;
   float* partial;  // [strips, weight and bias and mixes, width]
   void* d_normed;  // the gradient between the norm and its mixes, where a row has several slices

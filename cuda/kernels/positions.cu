@@ -33,7 +33,8 @@ __global__ void __launch_bounds__(kNumberingThreads)
   }
 }
 
-// For each pair of channels. In fp32, the angle at position 4096 would be off by 1e-4.
+// The rotation for each position, in whole turns, of each pair of channels. They are doubles
+// because in fp32 the angle at position 4096 would be off by 1e-4.
 struct Frequencies {
   double turns[kMaxHeadSize / 2];
 };

@@ -37,8 +37,8 @@ struct HeadView {
   }
 };
 
-// Starts to bring a token's inputs into the cache, a little before their turn.
-DEVICE void expect_token(const HeadView& head, int t) {
+// Prefetches a token's inputs, a few tokens before they are needed.
+DEVICE void prefetch_token(const HeadView& head, int t) {
   const RecurrenceLayout::Vectors& x = head.args.layout.x;
   const int channel = 8 * thread_index();
   if (t >= head.args.time) return;
@@ -64,7 +64,7 @@ struct StateRow {
   static DEVICE int row() { return thread_index() / kRowLanes; }
   static DEVICE bool leads() { return thread_index() % kRowLanes == 0; }
 
-  // body(values, first column)
+  // Calls body(values, first column) for each of this thread's groups of eight columns.
   template <class Body>
   DEVICE void for_each(Body body) {
 #pragma unroll
@@ -93,11 +93,11 @@ struct StateRow {
     return sum_lanes(total, kRowLanes);
   }
 
-  // Takes in one token, and returns this row of S a.
+  // Advances this row of the state by one token, and returns its element of S a.
   DEVICE float advance(const HeadView& head, int t) {
     const RecurrenceLayout::Vectors& x = head.args.layout.x;
     const int64_t offset = head.offset(t);
-    expect_token(head, t + 4);
+    prefetch_token(head, t + 4);
     const float value = x.v[head.by_value(t) + row()];
     const float recalled = dot(x.a + offset);
     for_each([&](Vec8& s, int j) {
@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(kMaxSize* kRowLanes)
   if (state_out != nullptr) state.write(state_out + state_offset);
 }
 
-// One segment's worth of what the sums down the state's columns read.
+// The states and their gradients over one segment, which the sums down the state's columns read.
 template <int kMaxSize>
 struct History {
   float* states;    // before each token, and after the last

@@ -77,8 +77,8 @@ DEVICE float sum(const Vec8& a) {
   return total;
 }
 
-// The card's own approximations, good to about 2^-22. They skip the handling of subnormal numbers
-// that triples the cost of the library's.
+// The hardware's approximate instructions, good to about 2^-22. They skip the handling of subnormal
+// numbers that triples the cost of the library's.
 DEVICE float fast_exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -1,7 +1,8 @@
 #include "cuda/kernels/recurrence.h"
 #include "cuda/kernels/wkv7_math.cuh"
 
-// Wkv7 in separate passes around the token-by-token recurrence. A thread walks a strip of rows.
+// Wkv7 in separate passes around the token-by-token recurrence. A thread processes eight channels
+// of a strip of consecutive rows.
 
 namespace rwkvtrain::cuda {
 namespace {

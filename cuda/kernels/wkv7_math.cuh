@@ -36,7 +36,7 @@ inline void add_vector_gradients(const Wkv7& wkv, const float* partial, int64_t 
   add_partial_sums(gradients, partial, count, queue);
 }
 
-// Wkv7, as a kernel sees it.
+// A Wkv7 as kernel arguments.
 template <class T>
 struct Wkv7Args {
   Projections<const T> in;
@@ -63,10 +63,10 @@ struct Wkv7Args {
 struct TokenSlice {
   int64_t offset;  // in an activation
   int in_vector;
-  int second_half;  // how much further its last four channels lie there
+  int second_half;  // the distance from its first four channels to its last four
   int lanes;        // in a head, a power of two
   int head_size;
-  bool real;  // a slice that only fills up a head or a chunk reads zeros and writes nothing
+  bool real;  // false for padding, which reads zeros and writes nothing
 
   template <class T>
   DEVICE Packed<T> fetch(const T* activation) const {

@@ -1,7 +1,7 @@
 #include "cuda/kernels/wkv7_math.cuh"
 
 // All of Wkv7 for one token. A block takes a head, and each group of lanes some rows of its state.
-// Every group prepares the token for itself.
+// Each group computes the token's decay, keys and values itself, which saves a barrier.
 
 namespace rwkvtrain::cuda {
 namespace {

@@ -24,8 +24,8 @@ constexpr bool is_built(KernelFamily family) {
 // Holds the inputs and targets of a micro-batch of half a million tokens.
 constexpr int64_t kStagingBytes = int64_t{4} << 20;
 
-// Makes the kernel map every page. It starts its own threads, since the thread pool may be busy
-// initializing the weights.
+// Makes the operating system map every page. It starts its own threads, since the thread pool may
+// be busy initializing the weights.
 void touch_pages(void* memory, int64_t bytes) {
   constexpr int64_t kPage = 4096;
   constexpr int64_t kBytesForThread = int64_t{1} << 30;

@@ -14,8 +14,8 @@ using MatmulRunner = std::function<void(const Matmul&)>;
 // True fp32 through cublasSgemm, which every card has.
 MatmulRunner make_fp32_matmul(cudaStream_t stream);
 
-// bf16 operands, or those of an Fp8Plan, with fp32 sums through cuBLASLt, side by side on streams
-// that `stream` waits for.
+// Multiplies bf16 or fp8 factors through cuBLASLt, with sums in fp32. The products of one Matmul
+// run side by side on other streams, which `stream` then waits for.
 MatmulRunner make_bf16_matmul(cudaStream_t stream);
 
 // The version of the cuBLASLt that was loaded: 120103 for 12.1.3.

@@ -111,7 +111,7 @@ struct Plan {
     return std::min(alignment(product.out), alignment(product.addend));
   }
 
-  // All that the constructor reads.
+  // Everything about a product that the constructor reads, as the key of the cache of plans.
   static auto key(const Product& p) {
     return std::to_array<int64_t>(
         {p.batch, p.out.rows, p.out.cols, p.a.cols(), p.a.transposed ? 1 : 0,
@@ -122,7 +122,7 @@ struct Plan {
 };
 
 // Low-rank products and weight gradients each fill only part of a large card, so the products of
-// one operation are dealt out to several streams.
+// one operation are spread over several streams.
 class Bf16Matmul {
  public:
   explicit Bf16Matmul(cudaStream_t stream) : stream_(stream) {

@@ -2,7 +2,7 @@
 
 #include "cuda/runtime/blas_common.h"
 
-// Measured on an H200 at its power limit, where a long run of products spends its time.
+// These rules were measured on an H200 at its power limit, which sustained training reaches.
 
 namespace rwkvtrain::cuda {
 namespace {
@@ -46,7 +46,8 @@ std::optional<Variant> faster_variant(const Product& product) {
   const Tensor& out = product.out;
   if (product.batch > 1 || out.size() < kLeastValues || out.cols < kLeastColumns) return {};
   const bool short_sums = product.a.cols() <= kShortSum;
-  // Writing the tiles is then much of the work, and this kernel writes one while it sums the next.
+  // With short sums, writing the result is much of the work. This kernel writes one tile while it
+  // sums the next.
   if (short_sums && out.dtype == DType::BF16) return Variant{k128x160, 1, k2x1};
   if (!short_sums && out.dtype == DType::F32 && is_fp8(product)) return Variant{k176x128, 6, k1x2};
   return {};

@@ -22,7 +22,7 @@ inline std::shared_ptr<void> try_allocate(int64_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();  // or the next launch would report it
+    cudaGetLastError();  // clears the error, which the next launch would report
     return {};
   }
   check(status, "allocating memory");

@@ -21,7 +21,8 @@ void check_nccl(ncclResult_t result, const char* doing) {
   if (result != ncclSuccess) throw RunError(describe(result, doing));
 }
 
-// Urgent, so that a transfer's few blocks do not queue behind the backward pass's many.
+// The stream has the highest priority, so that a transfer's few thread blocks do not queue behind
+// the backward pass's many.
 Owned<cudaStream_t> make_urgent_stream() {
   int lowest = 0;
   int highest = 0;
@@ -37,8 +38,8 @@ Owned<cudaEvent_t> timestamp(cudaStream_t stream) {
   return event;
 }
 
-// One communicator on one stream, so that every rank runs the calls in the order of their making.
-// None is captured in a CUDA graph.
+// One communicator on one stream, so that every rank runs the calls in the order in which they were
+// made. None is captured in a CUDA graph.
 class NcclCollectives final : public Collectives {
  public:
   NcclCollectives(const Backend& backend, Membership ranks, const ncclUniqueId& id)
@@ -106,7 +107,8 @@ class NcclCollectives final : public Collectives {
  private:
   cudaStream_t stream() const { return stream_.get(); }
 
-  // A wait holds on to the recording before it, so one event serves every time.
+  // Makes `then` wait for the work that is now on `first`. One event is enough, since recording it
+  // again does not affect a wait that was already queued.
   void order(cudaStream_t first, cudaStream_t then) const {
     check(cudaEventRecord(event_.get(), first), "ordering a transfer");
     check(cudaStreamWaitEvent(then, event_.get(), 0), "ordering a transfer");

@@ -5,7 +5,7 @@
 #include "cuda/sm80/tiles.cuh"
 
 // Each warp keeps its own rows of one head in registers, while the block streams the rows that they
-// meet through shared memory, a tile at a time. No score reaches memory.
+// are multiplied with through shared memory, a tile at a time. No score reaches memory.
 
 namespace rwkvtrain::cuda::tiled {
 
@@ -21,8 +21,8 @@ DEVICE int half_of(int value) { return value / 2 % 2; }
 template <int kHeadSize>
 struct Shape {
   static constexpr int kAcross = kHeadSize / 16;  // blocks in a row of a head
-  // Blocks down a warp's own rows. With two, each operand from shared memory serves twice, without
-  // which its bandwidth would hold the tensor cores back.
+  // How many blocks of 16 rows a warp owns. With two, each operand from shared memory is used
+  // twice; otherwise shared memory's bandwidth would limit the tensor cores.
   static constexpr int kDown = 128 / kHeadSize;
   static constexpr int kWarpRows = 16 * kDown;
   static constexpr int kBlockRows = kWarps * kWarpRows;
@@ -52,7 +52,8 @@ struct Place {
   DEVICE int row(int down, int half) const { return warp_first + 16 * down + Sums::row(2 * half); }
 };
 
-// body(down, half), for each of a lane's rows.
+// Calls body(down, half) for each of a lane's rows: `down` is its block, and `half` says whether it
+// is the upper or the lower row.
 template <int kDown, class Body>
 DEVICE void for_each_row(Body body) {
 #pragma unroll
@@ -160,7 +161,8 @@ struct OwnSums {
   }
 };
 
-// body(down, n), for each value that a lane has of a column of blocks.
+// Calls body(down, n) for value n of block `down`, over all of a lane's values in a column of
+// blocks.
 template <int kDown, class Body>
 DEVICE void for_each_value(Body body) {
 #pragma unroll

@@ -11,7 +11,8 @@ namespace rwkvtrain::cuda {
 void launch_chunked(const DeltaForward& op, const Queue& queue);
 void launch_chunked(const DeltaBackward& op, const Queue& queue);
 
-// Their serial parts. The first leaves y, U and each chunk's S; the second, Z and each chunk's D.
+// The parts that run chunk after chunk. scan_forward writes y, U and each chunk's S. scan_backward
+// writes Z and each chunk's D.
 void scan_forward(const DeltaForward& op, const ChunkedDeltaLayout& layout, const Queue& queue);
 void scan_backward(const DeltaBackward& op, const ChunkedDeltaLayout& layout, const Queue& queue);
 

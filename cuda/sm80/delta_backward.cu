@@ -19,7 +19,7 @@ struct Shared {
 
   union {
     ByValue by_value;
-    RunningSums log_decay[kParts * kBlocks];  // once those are done with
+    RunningSums log_decay[kParts * kBlocks];  // reuses their memory afterwards
   };
   WideTile<kParts> q, k;
   // The gradients of the products of different tokens. Those of a token with itself do not depend
@@ -86,8 +86,8 @@ DEVICE Operand keep_level(Operand block, int level) {
   return block;
 }
 
-// A warp's gates, where each channel has its own. The other kind lies in the tokens' factors, and
-// all of these are then 1.
+// A warp's gates, where each channel has its own (GDN-2). Gates that a head shares are already in
+// the tokens' factors, and these are then all 1.
 template <bool kByChannel>
 struct Gates {
   RunningSums& log_decay;
@@ -246,7 +246,7 @@ __global__ void __launch_bounds__(32 * kParts * kBlocks)
     delta_gradients_kernel(DeltaArgs<Bf16> rule, DeltaLayout layout, const Bf16* d_y) {
   using OwnPairs = Pairs<kByChannel, kParts>;
   auto& shared = dynamic_shared<Shared<kParts>>();
-  rule.by_channel = kByChannel;  // so that the compiler knows it
+  rule.by_channel = kByChannel;  // makes it a compile-time constant
   const DeltaChunk chunk = DeltaChunk::of_block(rule);
   const DeltaLayout::Factors& factors = shared.tokens.factors;
   const int warp = warp_index();
@@ -277,7 +277,7 @@ __global__ void __launch_bounds__(32 * kParts * kBlocks)
   __syncthreads();
   pair_gradients<kByChannel>(rule, shared);
 
-  // Through the state.
+  // The gradients that pass through the state.
   Keys d[kBlocks];
   Sums overlap;
 #pragma unroll
@@ -351,7 +351,7 @@ __global__ void __launch_bounds__(32 * kParts * kBlocks)
       totals;
 }
 
-// What that kernel left, for delta_inputs_backward.
+// Reads the results of the kernel above, as the Source of delta_inputs_backward.
 struct ChunkGradients {
   DeltaLayout layout;
 
@@ -372,7 +372,7 @@ struct ChunkGradients {
     return d;
   }
 
-  DEVICE void expect(const DeltaArgs<Bf16>& rule, int row, int head, int channel) const {
+  DEVICE void prefetch_row(const DeltaArgs<Bf16>& rule, int row, int head, int channel) const {
     const int64_t at = rule.by_key(row, head) + channel;
     prefetch(layout.d_query + at);
     prefetch(layout.d_key + at);

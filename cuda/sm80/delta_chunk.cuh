@@ -144,7 +144,8 @@ DEVICE Block load_flipped(const HeadRows<const Bf16>& rows, int i, int j) {
   return transpose(block);
 }
 
-// Its inverse. Lanes trade pairs, so that each store fills whole sectors.
+// Stores a transposed block to rows in global memory. Lanes trade pairs first, so that each store
+// fills whole 32-byte sectors.
 DEVICE void store_flipped(const HeadRows<Bf16>& rows, int i, int j, const Block& flipped) {
   const Block block = transpose(flipped);
   const bool odd = lane_index() % 2 == 1;
@@ -230,7 +231,7 @@ constexpr int kLevels = 4;
 
 DEVICE bool has_level(int t, int s, int level) { return (t ^ s) >> level == 1; }
 
-// Where t's pairs of a level are split.
+// The token at which the decay is split for t's pairs of this level.
 DEVICE int middle_of(int t, int level) { return (t | ((1 << level) - 1)) & ~(1 << level); }
 
 // Calls body(by_channel, parts) with both as constants.

@@ -21,7 +21,7 @@ struct Shared {
   std::conditional_t<kByChannel, ChannelGates<kParts>, NoGates> gates;
 };
 
-// The resets, and the gates that a head shares. For one warp.
+// Reads the chunk's resets and the gates that a head shares. One warp calls it.
 template <bool kByChannel>
 DEVICE void read_tokens(const DeltaArgs<Bf16>& rule, const DeltaChunk& chunk,
                         DeltaLayout::Tokens& tokens) {
@@ -144,7 +144,7 @@ DEVICE Products plain_products(const Shared<kByChannel, kParts>& shared, int key
   return products;
 }
 
-// With each token t decayed from, or to, the token middle(t).
+// The same products, with the decay between each token t and the token middle(t) applied to t.
 template <bool kDiagonal, int kParts, class Middle>
 DEVICE Products decayed_products(const Shared<true, kParts>& shared, int key_blocks, int i, int j,
                                  Middle middle) {
@@ -204,7 +204,7 @@ template <bool kByChannel, int kParts>
 __global__ void __launch_bounds__(kChunkThreads, 2)
     delta_summarize_kernel(DeltaArgs<Bf16> rule, DeltaLayout layout) {
   auto& shared = dynamic_shared<Shared<kByChannel, kParts>>();
-  rule.by_channel = kByChannel;  // so that the compiler knows it
+  rule.by_channel = kByChannel;  // makes it a compile-time constant
   const DeltaChunk chunk = DeltaChunk::of_block(rule);
   DeltaLayout::Summary& summary = layout.summaries[chunk.index];
 

@@ -13,8 +13,8 @@ struct ChunkedDeltaLayout {
     return fits(heads.key_size) && fits(heads.value_size);
   }
 
-  // What turns the rows that the scan reads into Q~, E~, K~ and V'; zero where a reset parts a
-  // token from the state.
+  // For each token, the factors that turn the rows which the scan reads into Q~, E~, K~ and V'. A
+  // factor is zero where a reset lies between the token and the state.
   struct alignas(16) Factors {
     float query[kChunk], erase[kChunk], key[kChunk], value[kChunk];
     float decay[kMaxHeadSize];  // over the whole chunk, for each key channel
@@ -22,7 +22,7 @@ struct ChunkedDeltaLayout {
 
   struct alignas(16) Tokens {
     Factors factors;
-    float query_scale[kChunk], key_scale[kChunk];  // those of the normalisation alone
+    float query_scale[kChunk], key_scale[kChunk];  // the normalisation, without decay or gate
     float log_decay[kChunk];                       // G to base 2; zero where it is by channel
     uint64_t resets;                               // a bit for each token
   };

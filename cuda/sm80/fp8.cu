@@ -73,8 +73,8 @@ __global__ void __launch_bounds__(kThreads) measure_kernel(const Casts casts) {
   }
   Fp8Scale scale;
 #pragma unroll
-  for (const Packed<Bf16>& each : values) scale.see(each.unpack());
-  scale.publish(cast.scale);
+  for (const Packed<Bf16>& each : values) scale.observe(each.unpack());
+  scale.merge_into(cast.scale);
 }
 
 // A thread takes 8 x 8 values and a warp 64 x 32, so that both copies are written in whole sectors
@@ -132,7 +132,7 @@ void launch_over(void (*kernel)(Casts), const std::vector<Fp8Plan::Operand>& ope
   }
 }
 
-// `scales` spans those of all the operands.
+// `scales` must cover the scales of all the operands, since it is cleared first.
 void find_scales(const std::vector<Fp8Plan::Operand>& operands, const Tensor& scales,
                  const Queue& queue) {
   launch(Zero{scales}, queue);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kAlignment = 16;  // what cuBLASLt asks of fp8 matrices
 
-// Any number of tokens will do, so that a smaller batch never needs more memory.
+// The number of rows plays no part, so that a smaller batch never needs more memory.
 bool takes_fp8(const Product& product) {
   const auto aligned = [](const Tensor& tensor) {
     return tensor.cols % kAlignment == 0 && tensor.stride == tensor.cols;
@@ -28,14 +28,15 @@ bool Fp8Plan::applies_to(const Matmul& op) {
 }
 
 Fp8Plan::Fp8Plan(const Matmul& op, void* workspace) : products(op) {
-  // A plan that only counts needs addresses too, since null means absent.
+  // Without a workspace the plan only counts bytes. It still needs a base address that is not null,
+  // since null marks an absent tensor.
   WorkspaceAllocator allocator(workspace != nullptr ? workspace : this);
   const int64_t most_scales = 2 * std::ssize(op.products);
   const Tensor scales(allocator.take<float>(kFp8ScaleStride * most_scales), DType::F32, most_scales,
                       kFp8ScaleStride);
   unmeasured_scales = scales;
 
-  // Returns the factor with its columns contiguous.
+  // Returns the factor's fp8 copy, which is stored so that it needs no transposing.
   const auto narrow = [&](const Factor& factor) {
     const Tensor& source = factor.stored;
     auto operand = std::find_if(operands.begin(), operands.end(), [&](const Operand& other) {

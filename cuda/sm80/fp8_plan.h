@@ -6,21 +6,21 @@
 
 namespace rwkvtrain::cuda {
 
-// How the products of a Matmul that allow it come to run in fp8, and the workspace for that. Tensor
-// cores take fp8 only with the summed index contiguous, so a factor may be needed both ways round.
+// Lists the fp8 copies that a Matmul's products need, and places them in the workspace. Tensor
+// cores take fp8 only with the summed index contiguous, so a factor may need a transposed copy too.
 struct Fp8Plan {
   // The copies are U8 tensors of E4M3 values, whose rows are padded with zeros to 16 bytes.
   struct Operand {
     Tensor source;
     Tensor scale;
-    bool measured = false;  // by its producer
+    bool measured = false;  // the factor brought its scale along
     Tensor plain;
     Tensor transposed;
   };
 
   std::vector<Operand> operands;
-  Tensor unmeasured_scales;  // all of them, to be cleared
-  Matmul products;           // over the copies
+  Tensor unmeasured_scales;  // room for the scales that must still be computed
+  Matmul products;           // the same products, reading the fp8 copies
   int64_t bytes = 0;
 
   static bool applies_to(const Matmul& op);  // whether any of its products will run in fp8

@@ -2,7 +2,7 @@
 
 #include "cuda/kernels/vec8.cuh"
 
-// The sm_80 instructions that C++ cannot spell. The tests' emulator replaces this file.
+// The sm_80 instructions that need inline PTX. The tests' emulator replaces this file.
 
 namespace rwkvtrain::cuda::ptx {
 

@@ -13,7 +13,8 @@ namespace rwkvtrain::cuda {
 constexpr int kSize = ChunkedWkv7Layout::kSize;
 constexpr int kBlocks = kSize / 16;
 
-// What an RTX 3090 or 4090 allows a block: the least among the cards that run these kernels.
+// The shared memory that an RTX 3090 or 4090 allows a block: the least among the cards that run
+// these kernels.
 constexpr size_t kMaxSharedBytes = 99 * 1024;
 
 template <class Shared>
@@ -212,7 +213,7 @@ DEVICE void add_times(Sums& sums, const Band& band, const Square& tile, int i) {
   for (int k = 0; k < kBlocks; ++k) sums.add(band.at[k], flipped_block_of<Operand>(tile, k, i));
 }
 
-// The same two for a triangle. The loop around a call must be unrolled.
+// The same two products with a triangular tile. The loop around a call must be unrolled.
 DEVICE void add_times_transpose(Sums& sums, const Band& band, const Triangle& triangle, int i) {
 #pragma unroll
   for (int k = 0; k < kBlocks; ++k) {

@@ -113,12 +113,12 @@ class Channels {
   int64_t time_;
   int64_t width_;
   int64_t sequence_;
-  int64_t channel_;  // the first, among all parts
-  int64_t in_part_;  // the same, within its own
+  int64_t channel_;  // the first of the eight, counted over all parts
+  int64_t in_part_;  // the same channel, counted within its part
   size_t part_ = 0;
 };
 
-// A task keeps its channels through all sequences, so their weights' gradients are its own.
+// A task takes the same channels in all sequences, so no two tasks add to one weight's gradient.
 template <class T, class Body>
 void for_channels(const Convolution& convolution, Body body) {
   parallel_ranges(convolution.channels(), 4 * kLanes, [&](int64_t first, int64_t last) {

@@ -13,7 +13,8 @@ T softplus(T x) {
   return std::max(x, T(0)) + std::log1p(std::exp(-std::abs(x)));
 }
 
-// One value head of one sequence. Its backward adds to gradients that its group shares.
+// One value head of one sequence. Its backward adds to the gradients of q and k, which the value
+// heads of one key head share.
 template <class T>
 class Head {
  public:

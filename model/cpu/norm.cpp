@@ -46,7 +46,7 @@ struct Rows {
     for (int64_t c = 0; c < width; ++c) out[c] = out[c] * weight[c] + bias[c];
   }
 
-  // What the token shift sees before this row.
+  // The row that the token shift mixes in: the normalized row before, the carried one or zeros.
   void previous(int64_t row, T* out) const {
     if (resets_at(norm.sequences, row) || (is_first(row) && !norm.shift_in)) {
       std::fill_n(out, width, T(0));

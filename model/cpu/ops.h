@@ -51,7 +51,7 @@ struct Ops {
   template void Ops<float>::operator()(const Operation&) const; \
   template void Ops<double>::operator()(const Operation&) const
 
-// In values of the backend's type.
+// Sizes of saved buffers and workspaces, in elements of the backend's type.
 int64_t wkv7_saved_size(const Wkv7Shape& shape);
 int64_t wkv7_workspace_size(const Wkv7Shape& shape);
 int64_t delta_saved_size(const Sequences& sequences, const DeltaHeads& heads);
@@ -69,7 +69,7 @@ T silu_slope(T x) {
   return gate * (1 + x * (1 - gate));
 }
 
-// term(0) + ... + term(count - 1), in vector lanes.
+// term(0) + ... + term(count - 1), summed with SIMD instructions.
 template <class Term>
 auto sum(int64_t count, Term term) {
   decltype(term(0)) total = 0;
@@ -82,8 +82,9 @@ inline bool resets_at(const Sequences& sequences, int64_t row) {
   return sequences.resets && sequences.resets.as<uint8_t>()[row] != 0;
 }
 
-// Tasks sum a vector's gradient into rows of their own, `stride` apart. Adding those up in order
-// gives the same bits with any number of threads. An absent gradient is skipped.
+// Adds `count` rows of partial sums, `stride` apart, to a gradient. Each task wrote one row, so
+// adding them in order gives the same bits with any number of threads. An absent gradient is
+// skipped.
 template <class T>
 void add_partial_sums(const Tensor& gradient, const T* partial, int64_t count, int64_t stride) {
   if (!gradient) return;

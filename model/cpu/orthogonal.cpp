@@ -24,7 +24,8 @@ struct Rotation {
 };
 
 std::vector<Rotation> draw_rotations(int64_t length, Random& random) {
-  // The rounds to spare leave the entries' fourth moment within 1% of a uniform draw's.
+  // The extra rounds bring the entries' fourth moment within 1% of that of a uniformly random
+  // orthogonal matrix.
   const int64_t rounds = static_cast<int64_t>(std::bit_width(uint64_t(length))) * 9 / 8 + 8;
   std::vector<int32_t> order(length);
   std::iota(order.begin(), order.end(), 0);

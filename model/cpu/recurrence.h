@@ -65,11 +65,12 @@ void recurrence_backward(int64_t n, int64_t values, const RecurrenceToken<T>& x,
   }
 }
 
-// The forward keeps the state once in so many tokens, and the backward rebuilds the rest.
+// The forward saves the state every kSegment tokens, and the backward recomputes the others.
 constexpr int64_t kSegment = 16;
 
-// Takes one head's state through its sequence and back, minding resets. `index` counts the heads of
-// all sequences, and places this one in the states, which are optional, and in `saved`.
+// Carries one head's state forward and backward through its sequence, clearing it at resets.
+// `index` is the head's number among those of all sequences, and locates it in `saved` and in the
+// optional state tensors.
 template <class T>
 class StateWalk {
  public:
@@ -81,7 +82,7 @@ class StateWalk {
         size_(size),
         saved_(saved.as<T>()) {}
 
-  // advance(t, state)
+  // Calls advance(t, state) for each token, which must update the state in place.
   template <class Advance>
   void forward(const Tensor& state_in, const Tensor& state_out, Advance advance) const {
     std::vector<T> state = read(state_in);

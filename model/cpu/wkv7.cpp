@@ -114,7 +114,8 @@ class Head {
     return token.z[c] * at(p_.norm_weight)[c] + at(p_.norm_bias)[c] + token.bonus * token.x.v[c];
   }
 
-  // The gate, the bonus and the GroupNorm. Returns the gradient of y, and starts `d`.
+  // The backward of the gate, of the bonus sum(r * k * r_k) * v and of the GroupNorm. Returns the
+  // gradient of y, and sets d.r, d.k and d.v to the bonus's share of them.
   HeadVector<T> output_backward(const Wkv7Backward& op, int64_t t, const Token<T>& token,
                                 RecurrenceToken<T>& d, const Sums& sums) const {
     const RecurrenceToken<T>& x = token.x;
@@ -146,7 +147,7 @@ class Head {
     const RecurrenceToken<T>& x = token.x;
     const T* k = at(wkv_.in.k, t);
     const auto d_unit = [&](int64_t c) { return d.b[c] * token.rate[c] - d.a[c]; };
-    // Below the floor, the divisor is a constant.
+    // A key shorter than kKeyNormFloor is divided by that constant, not by its length.
     const bool normalized = token.key_length > T(kKeyNormFloor);
     const T along_unit = normalized ? sum(n_, [&](int64_t c) { return -x.a[c] * d_unit(c); }) : 0;
     const T to_unit = 1 / std::max(token.key_length, T(kKeyNormFloor));
@@ -191,7 +192,7 @@ class Head {
   const Wkv7Parameters& p_;
   int64_t n_;
   int64_t sequence_;
-  int64_t channel_;  // the head's first
+  int64_t channel_;  // the head's first channel
   StateWalk<T> walk_;
 };
 

@@ -4,14 +4,15 @@
 
 namespace rwkvtrain {
 
-// Each one's slope follows from its output, so both directions work in place. The exception is
-// Gelu, which is here for decoding: training takes it with its bias, in bias.h.
+// Each function's derivative can be computed from its output, so forward and backward work in
+// place. Gelu's cannot. It is listed for decoding alone, and training applies it with its bias
+// (bias.h).
 enum class Activation { Tanh, Sigmoid, SquaredRelu, Gelu };
 
 struct ActivationForward {
   Activation function;
   Tensor values;
-  Tensor fp8_scale;  // optional output: see Factor
+  Tensor fp8_scale;  // optional output: the result's fp8 scale (fp8.h)
 };
 
 struct ActivationBackward {

@@ -17,9 +17,9 @@ constexpr double kRotaryBase = 10000;
 struct Rotate {
   Tensor values;
   Tensor positions;
-  int64_t width = 0;  // the columns after so many stay as they are
+  int64_t width = 0;  // only the first `width` columns are rotated
   int64_t head_size = 0;
-  bool backward = false;  // by the opposite angle, which is the backward pass
+  bool backward = false;  // rotates by the opposite angle, for the backward pass
 };
 
 // Causal attention. A row sees itself and the `position` rows before it, which are its document:
@@ -40,7 +40,8 @@ struct Attention {
 struct AttentionForward {
   Attention attention;
   // Optional [capacity, 2 * kv_width]: the keys and values of one document, by position. The rows
-  // continue that document, and are entered here. `log_sums` is then absent.
+  // continue that document, and their keys and values are added to the cache. `log_sums` is then
+  // absent.
   Tensor cache;
 };
 

@@ -104,7 +104,8 @@ std::vector<std::function<void()>> Backend::prepare_replay(const std::vector<Op>
 
 void write_tensor(Backend& backend, const Tensor& target, const void* values, DType type) {
   if (type == target.dtype && target.stride == target.cols) return backend.upload(target, values);
-  // In pieces, whose memory is reused, and on all threads: a model's weights pass through here.
+  // A model's weights pass through here, so they are converted on all threads, and in pieces that
+  // share one small buffer.
   const int64_t row_bytes = target.stride * size_of(target.dtype);
   const int64_t piece_rows = std::min(target.rows, ceil_div(16 << 20, row_bytes));
   std::vector<char> staging(piece_rows * row_bytes);

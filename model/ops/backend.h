@@ -9,8 +9,8 @@
 
 namespace rwkvtrain {
 
-// What a backend's operations need beyond their operands. It stands apart from the backend so that
-// a step can be planned for a card that is not there.
+// The memory that a backend's operations need beyond their operands. It is separate from Backend so
+// that a step can be planned for a card that this machine does not have.
 class WorkspaceSizes {
  public:
   virtual ~WorkspaceSizes() = default;
@@ -18,7 +18,7 @@ class WorkspaceSizes {
   virtual int64_t delta_saved_bytes(const Sequences& sequences, const DeltaHeads& heads) const = 0;
   virtual int64_t workspace_bytes(const Op& op) const = 0;  // only while the operation runs
   virtual int64_t library_bytes() const = 0;                // held as long as the backend lives
-  // For the log: the kernels chosen for a forward operation, or nothing where there is no choice.
+  // For the log: the name of the kernels that run an operation. Empty where there is no choice.
   virtual std::string kernels(const Op& op) const = 0;
 };
 
@@ -26,7 +26,7 @@ struct DeviceInfo {
   std::string name;  // "cpu", "NVIDIA H200"
   bool is_gpu = false;
   DType dtype = DType::F32;  // of activations and of the weights in matrix products
-  int64_t memory_bytes = 0;  // free for us when the backend was opened
+  int64_t memory_bytes = 0;  // available when the backend was opened
   std::shared_ptr<const WorkspaceSizes> workspace_sizes;
   bool fp8 = false;  // training rounds the factors of the blocks' large products to fp8
 
@@ -41,7 +41,7 @@ struct Buffer : Tensor {
 // Runs operations in order, perhaps after `run` has returned. For one thread at a time.
 class Backend {
  public:
-  // Sees each operation in place of the backend, and calls `execute` to let it happen.
+  // Is called with each operation before it runs. The operation runs only if this calls `execute`.
   using Interceptor = std::function<void(const Op& op, const std::function<void()>& execute)>;
 
   explicit Backend(DeviceInfo info);
@@ -56,12 +56,12 @@ class Backend {
   // Memory is not cleared. Throws InputError when the device is full.
   Buffer allocate(DType dtype, int64_t rows, int64_t cols);
   Buffer allocate_zeros(DType dtype, int64_t rows, int64_t cols);
-  // Host memory that transfers reach at full speed.
+  // Host memory for fast transfers; on a GPU it is pinned.
   virtual std::shared_ptr<void> allocate_host(int64_t bytes);
   // The workspace also grows on demand, but work that was recorded must then be captured again.
   void reserve_workspace(int64_t bytes);
   int64_t workspace_bytes() const { return workspace_.bytes(); }
-  // The most that was held at once, workspaces included.
+  // The most memory that was allocated at once, workspaces included.
   int64_t peak_bytes() const { return peak_ + info_.workspace_sizes->library_bytes(); }
 
   void run(const Op& op);
@@ -72,7 +72,8 @@ class Backend {
   // operations, since it is not called for every repetition. An interceptor still sees them all.
   std::function<void()> record(const std::function<void()>& work);
 
-  // Raw copies, in order with the operations. The host memory is the caller's again on return.
+  // Copy bytes to and from the host, in order with the operations. The caller may reuse the host
+  // memory as soon as they return.
   virtual void upload(const Tensor& target, const void* source) = 0;
   virtual void download(void* target, const Tensor& source) = 0;
   virtual void synchronize() {}
@@ -94,7 +95,8 @@ class Backend {
   Interceptor interceptor_;
 };
 
-// Copies between a tensor of any type and dense host values. For loading and checking, not steps.
+// Copies between a tensor of any type and dense host values. They convert on the host, so they are
+// too slow for a step's large tensors.
 void write_tensor(Backend& backend, const Tensor& target, const void* values, DType type);
 void read_tensor(Backend& backend, const Tensor& source, void* values, DType type);
 std::vector<double> read_tensor(Backend& backend, const Tensor& source);

@@ -16,7 +16,7 @@ struct BiasForward {
 };
 
 struct BiasBackward {
-  Tensor gradient;     // of the values; with `before_gelu`, it is the GELU's on entry
+  Tensor gradient;     // of the values; with `before_gelu`, of the GELU's output on entry
   Tensor d_bias;       // optional
   Tensor before_gelu;  // optional: the values as the forward left them
 };

@@ -7,13 +7,13 @@
 
 namespace rwkvtrain {
 
-// A process's place among those that train one model.
+// This process's rank, and the number of ranks that train the model together.
 struct Membership {
   int own = 0;
   int count = 1;
 };
 
-// Dense values that every rank holds a copy of, and that one rank answers for.
+// A dense tensor of which every rank holds a copy, and the rank that updates it.
 struct OwnedTensor {
   Tensor tensor;
   int owner = 0;
@@ -21,14 +21,14 @@ struct OwnedTensor {
 
 // Milliseconds since the timeline began.
 struct CollectiveTime {
-  double ready = 0;  // the backend had done the operations before the call
+  double ready = 0;  // when the backend had finished the operations before the call
   double start = 0;
   double end = 0;
 };
 
-// Moves tensors between the ranks' backends, in place. All ranks make the same calls in the same
-// order. A call follows the operations that the backend was given before it, and may run beside
-// later ones until `wait`.
+// Moves tensors between the ranks' backends, in place. A step calls it through RankTransfer
+// operations. All ranks make the same calls in the same order. A call follows the operations that
+// the backend was given before it, and may run beside later ones until `wait`.
 class Collectives {
  public:
   Collectives() = default;
@@ -43,12 +43,12 @@ class Collectives {
   // Makes the backend's later operations follow all calls so far. The host does not wait.
   virtual void wait() {}
 
-  // The times of the calls between these two.
+  // end_timeline returns the times of the transfers since begin_timeline.
   virtual void begin_timeline() = 0;
   virtual std::vector<CollectiveTime> end_timeline() = 0;
 
-  // For another thread: what went wrong in the background, if anything, and a way to release a
-  // device that waits for a rank that is gone.
+  // These two may be called from another thread. The first returns the error of a transfer that
+  // failed after its call returned, if any. The second frees a device that waits for a dead rank.
   virtual std::string background_error() { return {}; }
   virtual void abort() {}
 };

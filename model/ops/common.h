@@ -5,8 +5,9 @@
 #include "model/core/tensor.h"
 
 // Conventions of every operation: activations have the backend's type; vectors of parameters,
-// parameter gradients, statistics and states have its wide type. Parameter gradients add, and
-// activation gradients overwrite unless a comment says otherwise.
+// parameter gradients, statistics and states have its wide type, which is fp32, or fp64 on an fp64
+// backend. A backward adds to parameter gradients, and overwrites activation gradients unless a
+// comment says otherwise.
 
 namespace rwkvtrain {
 

@@ -16,7 +16,7 @@ class CountingBackend final : public Backend {
   void download(void* /*target*/, const Tensor& /*source*/) override {}
 
  private:
-  // Any address but null will do, since null means absent and nothing is ever read.
+  // Nothing is ever read, so any address will do except null, which marks an absent tensor.
   std::shared_ptr<void> allocate_bytes(int64_t /*bytes*/) override {
     return std::make_shared<char>();
   }

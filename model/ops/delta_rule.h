@@ -13,7 +13,8 @@ struct DeltaHeads {
   int64_t value_heads = 0;
   int64_t key_size = 0;
   int64_t value_size = 0;
-  bool by_channel = false;  // GDN-2's gates; otherwise Gated DeltaNet's, one for each value head
+  // Gates for each channel (GDN-2), or for each value head (Gated DeltaNet).
+  bool by_channel = false;
 
   int64_t group() const { return value_heads / key_heads; }
   int64_t key_width() const { return key_heads * key_size; }
@@ -60,8 +61,8 @@ struct DeltaBackward {
   Tensor d_state_in;
 };
 
-// The three in a row, for one token of each sequence and with no resets. A backend need write only
-// the states and the last output.
+// The convolution, the recurrence and the gated norm as one operation, for one token of each
+// sequence and with no resets. A backend need write only the states and the last output.
 struct DeltaStep {
   ConvolutionForward convolution;
   DeltaForward recurrence;

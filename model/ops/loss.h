@@ -11,7 +11,7 @@ struct CrossEntropy {
   Tensor logits;
   Tensor targets;  // I32
   Tensor losses;   // one a row
-  Tensor scale;    // optional, one value; in memory so that a recorded step can change it
+  Tensor scale;    // optional, one value; a tensor, so that it can differ between replays
   double l2_wrap = 0;
 };
 

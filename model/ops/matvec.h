@@ -19,9 +19,10 @@ struct VectorProduct {
   Tensor bias;  // the wide type
 };
 
-// A stage of decoding one token, which is bound by launches and by reading the matrices once: up to
-// kMaxProducts independent products, and the norm before them if there is one. The norm's outs only
-// name inputs of the products, and a backend need not write them or the statistics.
+// Up to kMaxProducts independent matrix-vector products, with an optional norm before them. They
+// are one operation because decoding a token is limited by the number of launches. The norm's
+// `outs` only identify which product reads which output: a backend need not write them or the
+// statistics.
 struct MatVec {
   static constexpr size_t kMaxProducts = 8;
 

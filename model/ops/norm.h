@@ -26,7 +26,7 @@ struct NormForward {
   Norm norm;
   std::vector<Tensor> outs;
   Tensor shift_out;   // optional: n at the last position
-  Tensor fp8_scales;  // optional: those of the outputs
+  Tensor fp8_scales;  // optional output: the fp8 scale of each of `outs`
 
   Factor factor(int index) const { return with_scale(outs[index], fp8_scales, index); }
 };
@@ -35,7 +35,7 @@ struct NormBackward {
   Norm norm;
   std::vector<Tensor> d_outs;
   Tensor d_x;
-  bool add_to_d_x = false;  // d_x already holds the gradient that passed around the branch
+  bool add_to_d_x = false;  // d_x already holds the residual connection's gradient
   Tensor d_shift_out;       // optional input
   Tensor d_shift_in;        // optional output
 };

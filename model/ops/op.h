@@ -45,7 +45,7 @@ struct NamedTensor {
 
 struct OpDescription {
   std::string name;                  // "wkv7 backward"
-  std::vector<NamedTensor> outputs;  // all that it writes and that every backend lays out alike
+  std::vector<NamedTensor> outputs;  // what it writes, except buffers in a backend's own layout
 };
 
 OpDescription describe(const Op& op);

@@ -29,8 +29,8 @@ struct AdamWUpdate {
   AdamWCoefficients coefficients;
 };
 
-// The order of Muon's numbers for one step. They are in memory, so that a recorded update can
-// change them.
+// Indices into the `coefficients` of Muon's operations. Those are a tensor, so that they can differ
+// between replays of a recorded update.
 enum MuonCoefficient { kMuonGradientScale, kMuonMomentum, kMuonLr, kMuonDecay, kMuonCoefficients };
 
 // For one matrix, with g its scaled gradient:
