@@ -10,6 +10,7 @@ option(RWKVTRAIN_TESTS "Build the tests" ON)
 include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
 
+add_subdirectory(base)
 add_subdirectory(model)
 add_subdirectory(data)
 add_subdirectory(cuda)

@@ -11,7 +11,7 @@ if(commit STREQUAL "")
 endif()
 
 file(CONFIGURE OUTPUT ${OUTPUT} @ONLY CONTENT [[
-#include "trainer/version.h"
+#include "trainer/config/version.h"
 
 std::string rwkvtrain::version() { return "@VERSION@ (commit @commit@)"; }
 ]])

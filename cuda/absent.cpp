@@ -1,8 +1,8 @@
 // Replaces the CUDA backend in a build without it.
 
+#include "base/errors.h"
 #include "cuda/backend.h"
 #include "cuda/cards.h"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 

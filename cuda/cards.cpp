@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "base/errors.h"
+#include "base/files.h"
 #include "cuda/backend.h"
-#include "model/core/errors.h"
-#include "model/core/files.h"
 
 namespace rwkvtrain::cuda {
 namespace {

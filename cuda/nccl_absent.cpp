@@ -1,7 +1,7 @@
 // Replaces NCCL in a build without it.
 
+#include "base/errors.h"
 #include "cuda/backend.h"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #include "cuda/status.h"
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 
 namespace rwkvtrain::cuda {
 

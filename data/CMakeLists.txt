@@ -1,13 +1,13 @@
 # sample.txt becomes a string literal, which sample.cpp includes.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS sample.txt)
-file(READ sample.txt sample_hex HEX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS corpus/sample.txt)
+file(READ corpus/sample.txt sample_hex HEX)
 string(REGEX REPLACE "(..)" "\\\\x\\1" sample_literal "${sample_hex}")
 file(CONFIGURE OUTPUT sample_text.inc CONTENT "\"@sample_literal@\"\n" @ONLY)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(rwkvtrain_data STATIC ${sources})
 target_include_directories(rwkvtrain_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(rwkvtrain_data PUBLIC rwkvtrain_model)
+target_link_libraries(rwkvtrain_data PUBLIC rwkvtrain_base)
 
 # For prepare and the tokenizers. Static or header-only, so that the binary needs no package to run.
 find_path(RAPIDJSON_HEADERS rapidjson/document.h REQUIRED)

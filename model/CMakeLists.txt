@@ -2,15 +2,13 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(rwkvtrain_model STATIC ${sources})
-target_link_libraries(rwkvtrain_model PUBLIC Threads::Threads PRIVATE Eigen3::Eigen)
+target_link_libraries(rwkvtrain_model PUBLIC rwkvtrain_base PRIVATE Eigen3::Eigen)
 # Lets "omp simd" reorder sums; no OpenMP runtime is linked.
 target_compile_options(rwkvtrain_model PRIVATE -fopenmp-simd)
 
 # For model files. zlib, for its CRC, is static, so that the binary needs no package to run.
 find_package(nlohmann_json REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(ZLIB_ARCHIVE libz.a REQUIRED)
-target_include_directories(rwkvtrain_model SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(rwkvtrain_model PRIVATE nlohmann_json::nlohmann_json ${ZLIB_ARCHIVE})
 
 precompile_common_headers(rwkvtrain_model)

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "base/errors.h"
 #include "model/architecture/architecture.h"
-#include "model/core/errors.h"
 #include "model/mixers/registry.h"
 #include "model/ops/wkv7.h"
 

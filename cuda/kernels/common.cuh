@@ -2,10 +2,10 @@
 
 #include <initializer_list>
 
+#include "base/errors.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/vec8.cuh"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 

@@ -1,8 +1,8 @@
 #include <cfloat>
 #include <climits>
 
+#include "base/errors.h"
 #include "cuda/kernels/common.cuh"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 namespace {

@@ -1,5 +1,5 @@
+#include "base/errors.h"
 #include "cuda/kernels/activation.cuh"
-#include "model/core/errors.h"
 
 // All the products of a MatVec in one kernel. A block takes some outputs of one product, and
 // normalises and mixes that product's input itself, which is quicker than a separate launch.

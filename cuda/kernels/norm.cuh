@@ -2,9 +2,9 @@
 
 #include <type_traits>
 
+#include "base/errors.h"
 #include "cuda/kernels/common.cuh"
 #include "cuda/kernels/norm_layout.h"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/errors.h"
 #include "cuda/runtime/backend_stream.h"
 #include "cuda/runtime/blas.h"
 #include "cuda/runtime/fp8_support.h"
 #include "cuda/runtime/graph.h"
 #include "cuda/runtime/handles.h"
 #include "cuda/runtime/kernel_choice.h"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 namespace {

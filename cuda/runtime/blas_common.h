@@ -2,9 +2,9 @@
 
 #include <cublas_v2.h>
 
+#include "base/errors.h"
 #include "cuda/layout.h"
 #include "cuda/runtime/handles.h"
-#include "model/core/errors.h"
 
 // cuBLAS is column-major, and so sees each of our matrices as its transpose. We ask it for
 // out^T = b^T a^T.

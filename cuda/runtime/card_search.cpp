@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "base/text.h"
 #include "cuda/backend.h"
 #include "cuda/cards.h"
 #include "cuda/kernels/probe.h"
 #include "cuda/status.h"
-#include "model/core/text.h"
 
 namespace rwkvtrain::cuda {
 namespace {

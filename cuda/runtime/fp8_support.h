@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/errors.h"
 #include "cuda/backend.h"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <utility>
 
-#include "model/core/text.h"
+#include "base/text.h"
 
 namespace rwkvtrain::cuda {
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/errors.h"
 #include "cuda/backend.h"
 #include "cuda/runtime/kernel_table.h"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 

@@ -2,12 +2,12 @@
 #include <mutex>
 #include <utility>
 
+#include "base/bytes.h"
+#include "base/errors.h"
 #include "cuda/backend.h"
 #include "cuda/runtime/backend_stream.h"
 #include "cuda/runtime/event.h"
 #include "cuda/runtime/nccl_library.h"
-#include "model/core/bytes.h"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "base/errors.h"
 #include "cuda/backend.h"
-#include "model/core/errors.h"
 
 namespace rwkvtrain::cuda {
 namespace {

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <new>
 
-#include "model/core/bytes.h"
-#include "model/core/errors.h"
+#include "base/bytes.h"
+#include "base/errors.h"
 
 namespace rwkvtrain {
 namespace {

@@ -1,8 +1,8 @@
 #include "data/prepare/destination.h"
 
-#include "data/token_record.h"
-#include "model/core/files.h"
-#include "model/core/hash.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "data/tokenizer/token_record.h"
 
 namespace rwkvtrain {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "base/staged_output.h"
 #include "data/prepare/input_files.h"
 #include "data/prepare/options.h"
 #include "data/tokenizer/tokenizer.h"
-#include "model/core/staged_output.h"
 
 namespace rwkvtrain {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/core/bytes.h"
+#include "base/bytes.h"
 
 namespace rwkvtrain {
 namespace {

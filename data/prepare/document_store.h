@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
-#include "data/spool.h"
-#include "model/core/hash.h"
+#include "base/hash.h"
+#include "data/tokens/spool.h"
 
 namespace rwkvtrain {
 

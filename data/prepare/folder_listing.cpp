@@ -6,10 +6,10 @@
 #include <cerrno>
 #include <set>
 
+#include "base/files.h"
+#include "base/staged_output.h"
 #include "data/prepare/split_names.h"
-#include "data/token_record.h"
-#include "model/core/files.h"
-#include "model/core/staged_output.h"
+#include "data/tokenizer/token_record.h"
 
 namespace rwkvtrain {
 namespace {

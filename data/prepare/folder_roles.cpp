@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
+#include "base/output_guard.h"
 #include "data/prepare/file_kinds.h"
 #include "data/prepare/split_names.h"
-#include "model/core/output_guard.h"
 
 namespace rwkvtrain {
 namespace {

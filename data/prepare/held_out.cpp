@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "data/shuffle.h"
+#include "base/shuffle.h"
 
 namespace rwkvtrain {
 namespace {

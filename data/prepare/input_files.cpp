@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
+#include "base/files.h"
 #include "data/prepare/file_kinds.h"
 #include "data/prepare/folder_roles.h"
 #include "data/prepare/input_stream.h"
-#include "model/core/files.h"
 
 namespace rwkvtrain {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/text_file.h"
 #include "data/prepare/decompressor.h"
 #include "data/prepare/input_files.h"
-#include "data/text_file.h"
 
 namespace rwkvtrain {
 

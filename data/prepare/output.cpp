@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/shuffle.h"
 #include "data/prepare/held_out.h"
-#include "data/shuffle.h"
 
 namespace rwkvtrain {
 namespace {

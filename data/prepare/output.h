@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "data/binidx_writer.h"
 #include "data/prepare/destination.h"
 #include "data/prepare/document_store.h"
 #include "data/prepare/options.h"
 #include "data/prepare/piece.h"
+#include "data/tokens/binidx_writer.h"
 
 namespace rwkvtrain {
 

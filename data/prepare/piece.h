@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/text.h"
 #include "data/prepare/record_notes.h"
-#include "model/core/text.h"
 
 namespace rwkvtrain {
 

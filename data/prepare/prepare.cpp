@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/parallel.h"
 #include "data/prepare/encode.h"
 #include "data/prepare/piece_reader.h"
-#include "model/core/parallel.h"
 
 namespace rwkvtrain {
 namespace {

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstddef>
 
+#include "base/files.h"
+#include "base/utf8.h"
 #include "data/prepare/record_layouts.h"
-#include "data/utf8.h"
-#include "model/core/files.h"
 
 namespace rwkvtrain {
 namespace {

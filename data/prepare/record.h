@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/chat.h"
+#include "data/chat/chat.h"
 #include "data/prepare/options.h"
 #include "data/prepare/record_notes.h"
 

@@ -9,8 +9,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "data/utf8.h"
-#include "model/core/files.h"
+#include "base/files.h"
+#include "base/utf8.h"
 
 namespace rwkvtrain::records {
 namespace {

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
 #include "data/prepare/record_notes.h"
-#include "model/core/text.h"
 
 // A record's JSON: parsing it within limits, finding its fields, and writing parts of it again.
 

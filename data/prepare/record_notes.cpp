@@ -1,7 +1,7 @@
 #include "data/prepare/record_notes.h"
 
-#include "model/core/files.h"
-#include "model/core/text.h"
+#include "base/files.h"
+#include "base/text.h"
 
 namespace rwkvtrain {
 

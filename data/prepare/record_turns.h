@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/chat.h"
+#include "data/chat/chat.h"
 #include "data/prepare/record_json.h"
 
 // Reads a chat's messages as OpenAI, ShareGPT and the common fine-tuning tools lay them out.

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "data/prepare/splitter.h"
-#include "data/utf8.h"
 
 namespace rwkvtrain {
 namespace {

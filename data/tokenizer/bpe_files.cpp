@@ -8,10 +8,10 @@
 #include <optional>
 #include <unordered_map>
 
+#include "base/files.h"
+#include "base/utf8.h"
 #include "data/tokenizer/tokenizer_json.h"
 #include "data/tokenizer/vocabulary.h"
-#include "data/utf8.h"
-#include "model/core/files.h"
 
 namespace rwkvtrain {
 namespace {

@@ -5,14 +5,14 @@
 #include <bitset>
 #include <numeric>
 
-#include "data/token_record.h"
+#include "base/bytes.h"
+#include "base/files.h"
+#include "base/hash.h"
 #include "data/tokenizer/bpe.h"
+#include "data/tokenizer/token_record.h"
 #include "data/tokenizer/tokenizer_json.h"
 #include "data/tokenizer/trie.h"
 #include "data/tokenizer/vocabulary.h"
-#include "model/core/bytes.h"
-#include "model/core/files.h"
-#include "model/core/hash.h"
 #include "model/io/hugging_face_folder.h"
 
 namespace rwkvtrain {

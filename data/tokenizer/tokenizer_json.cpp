@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 
 namespace rwkvtrain::tokenizer_json {
 

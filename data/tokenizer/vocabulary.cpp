@@ -5,8 +5,8 @@
 #include <charconv>
 #include <optional>
 
-#include "data/text_file.h"
-#include "data/utf8.h"
+#include "base/text_file.h"
+#include "base/utf8.h"
 
 namespace rwkvtrain {
 namespace {

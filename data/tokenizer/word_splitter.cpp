@@ -5,8 +5,8 @@
 
 #include <memory>
 
-#include "data/utf8.h"
-#include "model/core/errors.h"
+#include "base/errors.h"
+#include "base/utf8.h"
 
 namespace rwkvtrain {
 namespace {

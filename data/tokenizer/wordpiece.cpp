@@ -1,8 +1,8 @@
 #include <optional>
 
+#include "base/files.h"
 #include "data/tokenizer/tokenizer_json.h"
 #include "data/tokenizer/vocabulary.h"
-#include "model/core/files.h"
 
 // RWKV's releases write the World vocabulary as a WordPiece model. With no prefix on continuing
 // pieces, and the whole text taken as one word of bytes, WordPiece is the same greedy longest

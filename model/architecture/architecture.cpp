@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "model/core/errors.h"
-#include "model/core/files.h"
+#include "base/errors.h"
+#include "base/files.h"
 
 namespace rwkvtrain {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 
 namespace rwkvtrain {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "model/core/parallel.h"
+#include "base/parallel.h"
 #include "model/cpu/ops.h"
 
 namespace rwkvtrain::cpu {

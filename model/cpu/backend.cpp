@@ -7,7 +7,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 #include "model/cpu/ops.h"
 
 namespace rwkvtrain::cpu {

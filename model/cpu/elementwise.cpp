@@ -3,8 +3,8 @@
 #include <numeric>
 #include <vector>
 
-#include "model/core/errors.h"
-#include "model/core/parallel.h"
+#include "base/errors.h"
+#include "base/parallel.h"
 #include "model/cpu/gelu.h"
 #include "model/cpu/ops.h"
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "model/core/parallel.h"
+#include "base/parallel.h"
 #include "model/cpu/ops.h"
 
 namespace rwkvtrain::cpu {

@@ -1,6 +1,6 @@
 #include <vector>
 
-#include "model/core/parallel.h"
+#include "base/parallel.h"
 #include "model/cpu/ops.h"
 
 namespace rwkvtrain::cpu {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "model/core/errors.h"
-#include "model/core/parallel.h"
+#include "base/errors.h"
+#include "base/parallel.h"
 #include "model/cpu/ops.h"
 
 namespace rwkvtrain::cpu {

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <vector>
 
-#include "model/core/parallel.h"
+#include "base/parallel.h"
 
 // Unit vectors go through rounds of plane rotations, each between random pairs of coordinates
 // (Kac's walk). A round nearly doubles the coordinates that a vector is spread over, so a few dozen

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "model/core/random.h"
+#include "base/random.h"
 
 namespace rwkvtrain::cpu {
 

@@ -1,8 +1,8 @@
 #include "model/io/gguf.h"
 
-#include "model/core/bytes.h"
-#include "model/core/errors.h"
-#include "model/core/tensor.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "model/tensor/tensor.h"
 
 namespace rwkvtrain {
 namespace {

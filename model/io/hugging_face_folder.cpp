@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "model/io/model_tensors.h"
 
 namespace rwkvtrain {

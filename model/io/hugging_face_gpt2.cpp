@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "model/core/bytes.h"
-#include "model/core/errors.h"
-#include "model/core/files.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/files.h"
 #include "model/io/renaming.h"
 #include "model/io/shape_metadata.h"
 

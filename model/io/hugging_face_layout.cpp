@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "model/io/hugging_face_gpt2.h"
 #include "model/io/hugging_face_rwkv7.h"
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 #include "model/io/head_norm_scaling.h"
 #include "model/io/renaming.h"
 

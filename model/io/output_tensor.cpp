@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/core/errors.h"
-#include "model/core/parallel.h"
+#include "base/errors.h"
+#include "base/parallel.h"
 #include "model/io/model_file.h"
 #include "model/language_model.h"
 

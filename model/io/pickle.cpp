@@ -3,8 +3,8 @@
 #include <cstring>
 #include <map>
 
-#include "model/core/bytes.h"
-#include "model/core/files.h"
+#include "base/bytes.h"
+#include "base/files.h"
 
 namespace rwkvtrain {
 namespace {

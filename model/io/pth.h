@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "model/io/tensor_file.h"
 
 namespace rwkvtrain {

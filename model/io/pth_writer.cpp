@@ -1,6 +1,6 @@
 #include "model/io/pth_writer.h"
 
-#include "model/core/bytes.h"
+#include "base/bytes.h"
 #include "model/io/pth.h"
 #include "model/io/zip_writer.h"
 

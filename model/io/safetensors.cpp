@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "model/core/bytes.h"
-#include "model/core/hash.h"
-#include "model/core/tensor.h"
+#include "base/bytes.h"
+#include "base/hash.h"
+#include "model/tensor/tensor.h"
 
 namespace rwkvtrain {
 namespace {

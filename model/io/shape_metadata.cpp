@@ -3,8 +3,8 @@
 #include <charconv>
 #include <sstream>
 
-#include "model/core/errors.h"
-#include "model/core/files.h"
+#include "base/errors.h"
+#include "base/files.h"
 #include "model/mixers/registry.h"
 
 namespace rwkvtrain {

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "model/core/files.h"
-#include "model/core/parallel.h"
+#include "base/files.h"
+#include "base/parallel.h"
 
 namespace rwkvtrain {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "model/core/dtype.h"
+#include "model/tensor/dtype.h"
 
 namespace rwkvtrain {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "model/core/files.h"
+#include "base/files.h"
 
 namespace rwkvtrain {
 namespace {

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "model/core/bytes.h"
-#include "model/core/parallel.h"
+#include "base/bytes.h"
+#include "base/parallel.h"
 
 namespace rwkvtrain {
 namespace {

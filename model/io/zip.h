@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/core/files.h"
+#include "base/files.h"
 
 namespace rwkvtrain {
 

@@ -2,7 +2,7 @@
 
 #include <zlib.h>
 
-#include "model/core/bytes.h"
+#include "base/bytes.h"
 
 namespace rwkvtrain {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "model/core/stack.h"
 #include "model/layers/state.h"
 #include "model/parameters/store.h"
+#include "model/tensor/stack.h"
 
 namespace rwkvtrain {
 

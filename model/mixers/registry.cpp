@@ -1,7 +1,7 @@
 #include "model/mixers/registry.h"
 
-#include "model/core/errors.h"
-#include "model/core/files.h"
+#include "base/errors.h"
+#include "base/files.h"
 #include "model/mixers/attention.h"
 #include "model/mixers/gated_deltanet.h"
 #include "model/mixers/gdn2.h"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "model/core/errors.h"
-#include "model/core/parallel.h"
+#include "base/errors.h"
+#include "base/parallel.h"
 
 namespace rwkvtrain {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "model/core/tensor.h"
+#include "model/tensor/tensor.h"
 
 namespace rwkvtrain {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "model/core/tensor.h"
+#include "model/tensor/tensor.h"
 
 // Conventions of every operation: activations have the backend's type; vectors of parameters,
 // parameter gradients, statistics and states have its wide type, which is fp32, or fp64 on an fp64

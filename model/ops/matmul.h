@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 #include "model/ops/activation.h"
 #include "model/ops/fp8.h"
 

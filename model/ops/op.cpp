@@ -1,6 +1,6 @@
 #include "model/ops/op.h"
 
-#include "model/core/text.h"
+#include "base/text.h"
 
 namespace rwkvtrain {
 namespace {

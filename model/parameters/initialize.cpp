@@ -5,8 +5,8 @@
 #include <cmath>
 #include <vector>
 
-#include "model/core/parallel.h"
-#include "model/core/random.h"
+#include "base/parallel.h"
+#include "base/random.h"
 #include "model/cpu/orthogonal.h"
 
 namespace rwkvtrain {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 
 namespace rwkvtrain {
 namespace {

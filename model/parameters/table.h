@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "model/core/tensor.h"
 #include "model/parameters/initializer.h"
+#include "model/tensor/tensor.h"
 
 namespace rwkvtrain {
 

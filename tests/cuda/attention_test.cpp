@@ -1,5 +1,5 @@
+#include "base/text.h"
 #include "cuda/kernels/attention_layout.h"
-#include "model/core/text.h"
 #include "tests/cuda/operands.h"
 
 namespace rwkvtrain::test {

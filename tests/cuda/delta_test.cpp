@@ -1,6 +1,6 @@
 // The operations of Gated DeltaNet and GDN-2.
 
-#include "model/core/text.h"
+#include "base/text.h"
 #include "tests/cuda/operands.h"
 
 namespace rwkvtrain::test {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "model/core/random.h"
+#include "base/random.h"
 #include "tests/cuda/backends.h"
 #include "tests/support/model_run.h"
 

@@ -1,7 +1,7 @@
 #include <array>
 #include <cmath>
 
-#include "model/core/text.h"
+#include "base/text.h"
 #include "tests/cuda/operands.h"
 
 namespace rwkvtrain::test {

@@ -1,4 +1,4 @@
-#include "model/core/text.h"
+#include "base/text.h"
 #include "tests/cuda/operands.h"
 
 namespace rwkvtrain::test {

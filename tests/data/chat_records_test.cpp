@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "data/chat.h"
+#include "data/chat/chat.h"
 #include "data/prepare/encode.h"
 #include "tests/support/paths.h"
 

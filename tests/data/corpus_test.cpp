@@ -1,10 +1,10 @@
-#include "data/corpus.h"
+#include "data/corpus/corpus.h"
 
 #include <fstream>
 
-#include "data/binidx_writer.h"
-#include "data/loader.h"
-#include "data/sample.h"
+#include "data/corpus/sample.h"
+#include "data/sampling/loader.h"
+#include "data/tokens/binidx_writer.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/file_formats.h"
 #include "tests/support/paths.h"
@@ -286,7 +286,7 @@ TEST(BuiltinSample, IsTheWholeFileInTwoPartsAndNeedsNoFolder) {
   const Corpus validation({"builtin:sample-validation"}, {.vocab_size = 257});
   EXPECT_EQ(all_ids(train).front(), static_cast<unsigned char>(sample_training_text()[0]) + 1);
   EXPECT_EQ(train.tokens() + validation.tokens() - 2,
-            MappedFile(source_dir() / "data/sample.txt").size());
+            MappedFile(source_dir() / "data/corpus/sample.txt").size());
   EXPECT_GT(validation.tokens(), 8000);
   EXPECT_EQ(sample_training_text().find(sample_validation_text().substr(0, 2000)),
             std::string::npos);

@@ -1,7 +1,7 @@
-#include "data/binidx.h"
-#include "data/binidx_writer.h"
-#include "data/loader.h"
-#include "data/validation_windows.h"
+#include "data/sampling/loader.h"
+#include "data/sampling/validation_windows.h"
+#include "data/tokens/binidx.h"
+#include "data/tokens/binidx_writer.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/paths.h"
 

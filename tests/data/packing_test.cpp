@@ -1,13 +1,13 @@
-#include "data/packing.h"
+#include "data/sampling/packing.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "data/bin_packing.h"
-#include "data/binidx_writer.h"
-#include "data/loader.h"
-#include "data/validation_windows.h"
+#include "data/sampling/bin_packing.h"
+#include "data/sampling/loader.h"
+#include "data/sampling/validation_windows.h"
+#include "data/tokens/binidx_writer.h"
 #include "tests/data/token_files.h"
 
 namespace rwkvtrain::test {

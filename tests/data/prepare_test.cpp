@@ -8,11 +8,11 @@
 #include <map>
 #include <sstream>
 
-#include "data/binidx.h"
+#include "base/bytes.h"
+#include "base/parallel.h"
 #include "data/prepare/json_detection.h"
 #include "data/tokenizer/tokenizer.h"
-#include "model/core/bytes.h"
-#include "model/core/parallel.h"
+#include "data/tokens/binidx.h"
 #include "tests/data/vocabulary.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/process.h"

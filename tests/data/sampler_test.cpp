@@ -1,10 +1,10 @@
-#include "data/sampler.h"
+#include "data/sampling/sampler.h"
 
 #include <algorithm>
 #include <numeric>
 #include <set>
 
-#include "data/loader.h"
+#include "data/sampling/loader.h"
 #include "tests/data/token_files.h"
 
 namespace rwkvtrain::test {

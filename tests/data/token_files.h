@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/corpus.h"
+#include "data/corpus/corpus.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/file_formats.h"
 #include "tests/support/paths.h"

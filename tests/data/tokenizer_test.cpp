@@ -1,9 +1,9 @@
 #include "data/tokenizer/tokenizer.h"
 
-#include "data/corpus.h"
+#include "base/random.h"
+#include "base/utf8.h"
+#include "data/corpus/corpus.h"
 #include "data/tokenizer/word_splitter.h"
-#include "data/utf8.h"
-#include "model/core/random.h"
 #include "tests/data/vocabulary.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/bpe_vocabulary.h"

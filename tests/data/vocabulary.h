@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "model/core/hash.h"
-#include "model/core/text.h"
+#include "base/hash.h"
+#include "base/text.h"
 
 namespace rwkvtrain::test {
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "data/token_record.h"
 #include "data/tokenizer/bpe_files.h"
+#include "data/tokenizer/token_record.h"
 #include "data/tokenizer/tokenizer.h"
 #include "tests/data/vocabulary.h"
 #include "tests/support/bad_input.h"

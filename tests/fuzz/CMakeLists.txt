@@ -5,9 +5,9 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR NOT RWKVTRAIN_SANITIZE)
 endif()
 
 add_library(fuzz_harness OBJECT harness.cpp ../support/file_formats.cpp)
-target_link_libraries(fuzz_harness PUBLIC rwkvtrain_data)
+target_link_libraries(fuzz_harness PUBLIC rwkvtrain_data rwkvtrain_model)
 # Instrumented loops cannot be vectorized, and clang would warn of each "omp simd".
-foreach(library rwkvtrain_model rwkvtrain_data rwkvtrain_trainer)
+foreach(library rwkvtrain_base rwkvtrain_model rwkvtrain_data rwkvtrain_trainer)
   target_compile_options(${library} PRIVATE -O1 -fsanitize=fuzzer-no-link -Wno-pass-failed)
 endforeach()
 # RapidJSON 1.1 adds to a null pointer, to learn that its stack is not yet allocated.

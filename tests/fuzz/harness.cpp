@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "model/core/files.h"
-#include "model/core/parallel.h"
+#include "base/files.h"
+#include "base/parallel.h"
 #include "model/io/model_file.h"
 
 namespace rwkvtrain::fuzz {

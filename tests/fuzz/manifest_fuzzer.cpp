@@ -1,4 +1,4 @@
-#include "model/core/hash.h"
+#include "base/hash.h"
 #include "tests/fuzz/harness.h"
 #include "trainer/checkpoint/manifest.h"
 

@@ -1,8 +1,8 @@
 // The .mask beside a binidx of one chat.
 
-#include "data/fingerprint.h"
+#include "data/corpus/fingerprint.h"
 #include "data/prepare/prepare.h"
-#include "data/validation_windows.h"
+#include "data/sampling/validation_windows.h"
 #include "tests/fuzz/harness.h"
 
 namespace rwkvtrain::fuzz {

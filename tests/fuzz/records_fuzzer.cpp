@@ -1,6 +1,6 @@
 // An input of `prepare`, which takes it as JSON and skips broken records. What it writes must open.
 
-#include "data/corpus.h"
+#include "data/corpus/corpus.h"
 #include "data/prepare/prepare.h"
 #include "tests/fuzz/harness.h"
 

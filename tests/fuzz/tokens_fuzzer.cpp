@@ -1,9 +1,9 @@
 // The first byte gives the length of a .idx, and the rest after that is the .bin. With a length of
 // zero the rest is an llm.c shard or a text.
 
-#include "data/llmc.h"
-#include "data/loader.h"
-#include "data/text_file.h"
+#include "base/text_file.h"
+#include "data/sampling/loader.h"
+#include "data/tokens/llmc.h"
 #include "tests/fuzz/harness.h"
 #include "tests/support/file_formats.h"
 

@@ -1,8 +1,8 @@
 // Lines of a World vocabulary: on their own, or after those of the single bytes, without which none
 // is accepted. The first byte chooses.
 
+#include "base/errors.h"
 #include "data/tokenizer/tokenizer.h"
-#include "model/core/errors.h"
 #include "tests/data/vocabulary.h"
 #include "tests/fuzz/harness.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "model/core/random.h"
+#include "base/random.h"
 #include "model/cpu/backend.h"
 #include "model/io/hugging_face_layout.h"
 #include "model/io/safetensors.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "model/core/random.h"
+#include "base/random.h"
 #include "model/cpu/backend.h"
 #include "model/parameters/initialize.h"
 #include "tests/support/model_run.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/core/parallel.h"
+#include "base/parallel.h"
 #include "model/cpu/backend.h"
 #include "model/cpu/orthogonal.h"
 #include "tests/support/model_run.h"

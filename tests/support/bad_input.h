@@ -7,7 +7,7 @@
 #include <initializer_list>
 #include <string>
 
-#include "model/core/files.h"
+#include "base/files.h"
 
 namespace rwkvtrain::test {
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "model/core/random.h"
+#include "base/random.h"
 #include "model/language_model.h"
 
 namespace rwkvtrain::test {

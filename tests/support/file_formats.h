@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/core/bytes.h"
+#include "base/bytes.h"
 #include "model/io/tensor_file.h"
 #include "model/spec.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "model/core/random.h"
+#include "base/random.h"
 
 namespace rwkvtrain::test {
 namespace {

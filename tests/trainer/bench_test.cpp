@@ -6,8 +6,8 @@
 #include "model/ops/traffic.h"
 #include "tests/support/model_run.h"
 #include "tests/trainer/tiny_run.h"
-#include "trainer/benchmark.h"
-#include "trainer/device.h"
+#include "trainer/bench/benchmark.h"
+#include "trainer/config/device.h"
 
 namespace rwkvtrain::test {
 namespace {

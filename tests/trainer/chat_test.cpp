@@ -1,7 +1,7 @@
 // How a model's chat style is told and kept, and the limits on a record. tests/consumers runs the
 // exported chat templates.
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "model/io/safetensors.h"
 #include "tests/support/file_formats.h"
 #include "tests/trainer/tiny_run.h"

@@ -6,8 +6,8 @@
 #include <set>
 #include <sstream>
 
+#include "base/errors.h"
 #include "cuda/backend.h"
-#include "model/core/errors.h"
 #include "model/cpu/backend.h"
 #include "trainer/check/parity.h"
 #include "trainer/check/sizing.h"

@@ -1,7 +1,7 @@
 #include "trainer/config/config.h"
 #include "trainer/run/training_plan.h"
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 #include "tests/trainer/tiny_run.h"
 #include "trainer/config/keys.h"
 

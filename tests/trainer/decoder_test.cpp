@@ -1,4 +1,4 @@
-#include "trainer/generate/decoder.h"
+#include "model/decoder.h"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <csignal>
 
-#include "model/core/random.h"
+#include "base/random.h"
 #include "model/io/safetensors.h"
 #include "tests/trainer/needs_gpu.h"
 #include "tests/trainer/tiny_run.h"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "model/io/model_file.h"
 #include "model/io/safetensors.h"
 #include "tests/support/file_formats.h"

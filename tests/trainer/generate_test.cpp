@@ -4,7 +4,7 @@
 #include <csignal>
 #include <limits>
 
-#include "data/utf8.h"
+#include "base/utf8.h"
 #include "tests/data/vocabulary.h"
 #include "tests/trainer/tiny_run.h"
 #include "trainer/generate/generator.h"

@@ -1,11 +1,11 @@
-#include "trainer/learner.h"
+#include "trainer/step/learner.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 
-#include "data/loader.h"
-#include "model/core/random.h"
+#include "base/random.h"
+#include "data/sampling/loader.h"
 #include "model/parameters/initialize.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/file_formats.h"
@@ -13,8 +13,8 @@
 #include "tests/support/paths.h"
 #include "tests/support/specs.h"
 #include "tests/trainer/needs_gpu.h"
-#include "trainer/device.h"
-#include "trainer/memory_plan.h"
+#include "trainer/config/device.h"
+#include "trainer/step/memory_plan.h"
 
 namespace rwkvtrain::test {
 namespace {

@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "model/core/random.h"
+#include "base/random.h"
 #include "model/parameters/initialize.h"
 #include "tests/support/model_run.h"
 #include "tests/trainer/needs_gpu.h"
-#include "trainer/device.h"
+#include "trainer/config/device.h"
 #include "trainer/optim/optimizer.h"
 
 namespace rwkvtrain::test {

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 #include "tests/trainer/needs_gpu.h"
 #include "tests/trainer/ranks_run.h"
 

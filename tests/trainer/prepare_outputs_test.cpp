@@ -1,7 +1,7 @@
 // What prepare may replace, and what it leaves when it is interrupted.
 
-#include "data/binidx.h"
-#include "data/token_record.h"
+#include "data/tokenizer/token_record.h"
+#include "data/tokens/binidx.h"
 #include "tests/support/bad_input.h"
 #include "tests/trainer/output_faults.h"
 

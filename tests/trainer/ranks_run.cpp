@@ -6,9 +6,9 @@
 #include <cmath>
 #include <csignal>
 
-#include "model/core/text.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
 #include "trainer/dist/tcp.h"
-#include "trainer/stopwatch.h"
 
 namespace rwkvtrain::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <thread>
 
-#include "data/sample.h"
+#include "data/corpus/sample.h"
 #include "model/io/safetensors.h"
 #include "tests/trainer/ranks_run.h"
 #include "trainer/dist/tcp.h"

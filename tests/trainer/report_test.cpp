@@ -2,7 +2,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 #include "tests/support/process.h"
 #include "trainer/report/axis.h"
 #include "trainer/report/chart.h"

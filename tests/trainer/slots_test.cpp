@@ -6,9 +6,9 @@
 #include "tests/support/paths.h"
 #include "tests/support/specs.h"
 #include "tests/trainer/tiny_run.h"
-#include "trainer/device.h"
-#include "trainer/learner.h"
-#include "trainer/memory_plan.h"
+#include "trainer/config/device.h"
+#include "trainer/step/learner.h"
+#include "trainer/step/memory_plan.h"
 
 namespace rwkvtrain::test {
 namespace {

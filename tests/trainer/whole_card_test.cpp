@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <iostream>
 
+#include "base/random.h"
 #include "cuda/cards.h"
-#include "model/core/random.h"
+#include "model/dry_run.h"
 #include "model/parameters/initialize.h"
 #include "tests/support/model_run.h"
 #include "tests/trainer/needs_gpu.h"
-#include "trainer/device.h"
-#include "trainer/dry_run.h"
-#include "trainer/learner.h"
-#include "trainer/memory_plan.h"
+#include "trainer/config/device.h"
+#include "trainer/step/learner.h"
+#include "trainer/step/memory_plan.h"
 
 namespace rwkvtrain::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <limits>
 #include <ostream>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 
 namespace rwkvtrain::check {
 namespace {

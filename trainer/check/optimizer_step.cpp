@@ -4,8 +4,8 @@
 #include <map>
 #include <numeric>
 
-#include "model/core/random.h"
-#include "model/core/text.h"
+#include "base/random.h"
+#include "base/text.h"
 #include "trainer/optim/muon.h"
 #include "trainer/optim/optimizer.h"
 

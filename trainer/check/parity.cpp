@@ -3,8 +3,8 @@
 #include <limits>
 #include <optional>
 
-#include "model/core/hash.h"
-#include "model/core/text.h"
+#include "base/hash.h"
+#include "base/text.h"
 #include "trainer/check/optimizer_step.h"
 #include "trainer/check/trace.h"
 

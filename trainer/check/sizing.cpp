@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 #include "model/cpu/backend.h"
 #include "model/ops/counting_backend.h"
 #include "trainer/check/trial.h"

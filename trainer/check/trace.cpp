@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 #include "trainer/check/findings.h"
 
 namespace rwkvtrain::check {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "model/core/random.h"
+#include "base/random.h"
+#include "model/dry_run.h"
 #include "model/parameters/initialize.h"
-#include "trainer/dry_run.h"
 
 namespace rwkvtrain::check {
 namespace {

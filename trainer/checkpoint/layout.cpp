@@ -4,7 +4,7 @@
 #include <charconv>
 #include <iomanip>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 
 namespace rwkvtrain {
 

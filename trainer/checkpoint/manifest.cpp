@@ -5,8 +5,8 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
-#include "model/core/files.h"
-#include "model/core/hash.h"
+#include "base/files.h"
+#include "base/hash.h"
 #include "trainer/config/keys.h"
 #include "trainer/config/yaml_reader.h"
 

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "data/corpus_options.h"
-#include "data/fingerprint.h"
-#include "model/core/errors.h"
+#include "base/errors.h"
+#include "data/corpus/corpus_options.h"
+#include "data/corpus/fingerprint.h"
 #include "trainer/config/config.h"
 
 // manifest.json, which docs/checkpoints.md describes. Later versions must go on reading this one.

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "model/core/hash.h"
+#include "base/hash.h"
 #include "model/io/safetensors.h"
 #include "trainer/checkpoint/layout.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "trainer/checkpoint/manifest.h"
-#include "trainer/learner.h"
+#include "trainer/step/learner.h"
 
 // Nothing here changes a file. Damage is a DamagedCheckpoint. What need not be damage, such as a
 // newer format or a missing permission, is a plain InputError.

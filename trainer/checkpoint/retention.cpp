@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "model/core/files.h"
+#include "base/files.h"
+#include "base/log.h"
 #include "trainer/checkpoint/layout.h"
 #include "trainer/checkpoint/writer.h"
-#include "trainer/log.h"
 
 namespace rwkvtrain {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/log.h"
+#include "base/stopwatch.h"
 #include "trainer/checkpoint/layout.h"
 #include "trainer/checkpoint/writer.h"
-#include "trainer/log.h"
-#include "trainer/stopwatch.h"
 
 namespace rwkvtrain {
 

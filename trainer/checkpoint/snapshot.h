@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "model/io/tensor_file.h"
-#include "trainer/learner.h"
+#include "trainer/step/learner.h"
 
 namespace rwkvtrain {
 

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <iomanip>
 
-#include "model/core/bytes.h"
+#include "base/bytes.h"
+#include "base/log.h"
 #include "model/io/safetensors.h"
 #include "model/io/shape_metadata.h"
 #include "trainer/checkpoint/layout.h"
-#include "trainer/log.h"
 
 namespace rwkvtrain {
 namespace {

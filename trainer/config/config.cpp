@@ -5,17 +5,17 @@
 #include <map>
 #include <utility>
 
-#include "model/core/errors.h"
-#include "model/core/files.h"
-#include "model/core/hash.h"
-#include "model/core/parallel.h"
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/parallel.h"
 #include "model/language_model.h"
 #include "model/mixers/registry.h"
 #include "trainer/config/keys.h"
 #include "trainer/config/presets.h"
 #include "trainer/config/yaml_reader.h"
-#include "trainer/log.h"
-#include "trainer/model_source.h"
+#include "trainer/load/model_source.h"
 
 namespace rwkvtrain {
 namespace {

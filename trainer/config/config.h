@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "model/spec.h"
-#include "trainer/device.h"
+#include "trainer/config/device.h"
 #include "trainer/optim/settings.h"
 
 namespace rwkvtrain {

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "trainer/config/presets.h"
 
 namespace rwkvtrain {

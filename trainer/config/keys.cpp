@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "model/mixers/registry.h"
 #include "trainer/config/value_types.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "model/core/text.h"
+#include "base/text.h"
 
 namespace rwkvtrain {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "model/core/files.h"
+#include "base/files.h"
 
 namespace rwkvtrain {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
 
 namespace rwkvtrain {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "trainer/config/yaml_reader.h"
 
 namespace rwkvtrain::value_types {

@@ -6,10 +6,10 @@
 #include <map>
 #include <sstream>
 
-#include "model/core/files.h"
+#include "base/files.h"
+#include "base/log.h"
 #include "trainer/config/config_text.h"
 #include "trainer/config/keys.h"
-#include "trainer/log.h"
 
 namespace rwkvtrain {
 namespace {

@@ -9,9 +9,9 @@
 #include <array>
 #include <cerrno>
 
-#include "model/core/bytes.h"
-#include "model/core/errors.h"
-#include "trainer/stopwatch.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/stopwatch.h"
 
 namespace rwkvtrain {
 namespace {

@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
-#include "model/core/bytes.h"
-#include "model/core/errors.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/log.h"
+#include "base/stopwatch.h"
 #include "trainer/dist/rendezvous.h"
-#include "trainer/log.h"
-#include "trainer/stopwatch.h"
 
 namespace rwkvtrain {
 namespace {

@@ -1,6 +1,6 @@
 #include "trainer/dist/handshake.h"
 
-#include "model/core/bytes.h"
+#include "base/bytes.h"
 #include "trainer/dist/connection.h"
 
 namespace rwkvtrain {

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/log.h"
+#include "base/parallel.h"
+#include "base/signals.h"
 #include "cuda/backend.h"
-#include "model/core/parallel.h"
 #include "trainer/config/keys.h"
+#include "trainer/config/version.h"
 #include "trainer/dist/local_launch.h"
 #include "trainer/dist/rendezvous.h"
 #include "trainer/dist/tcp.h"
-#include "trainer/log.h"
-#include "trainer/run/signals.h"
-#include "trainer/version.h"
 
 namespace rwkvtrain {
 namespace {

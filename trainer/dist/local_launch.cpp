@@ -10,11 +10,11 @@
 #include <cstring>
 #include <map>
 
-#include "model/core/errors.h"
+#include "base/errors.h"
+#include "base/signals.h"
+#include "base/stopwatch.h"
 #include "trainer/dist/control_plane.h"
 #include "trainer/dist/tcp.h"
-#include "trainer/run/signals.h"
-#include "trainer/stopwatch.h"
 
 namespace rwkvtrain {
 namespace {

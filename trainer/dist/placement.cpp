@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "model/core/files.h"
+#include "base/files.h"
 
 namespace rwkvtrain {
 namespace {

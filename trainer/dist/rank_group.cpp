@@ -6,8 +6,8 @@
 #include <array>
 #include <numeric>
 
-#include "model/core/bytes.h"
-#include "model/core/errors.h"
+#include "base/bytes.h"
+#include "base/errors.h"
 
 namespace rwkvtrain {
 

@@ -9,12 +9,12 @@
 #include <deque>
 #include <thread>
 
-#include "model/core/files.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/signals.h"
+#include "base/stopwatch.h"
 #include "trainer/dist/handshake.h"
 #include "trainer/dist/tcp.h"
-#include "trainer/log.h"
-#include "trainer/run/signals.h"
-#include "trainer/stopwatch.h"
 
 namespace rwkvtrain {
 namespace {

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "trainer/dist/connection.h"
 
 namespace rwkvtrain {

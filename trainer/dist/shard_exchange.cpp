@@ -1,7 +1,7 @@
 #include "trainer/dist/shard_exchange.h"
 
+#include "base/errors.h"
 #include "cuda/backend.h"
-#include "model/core/errors.h"
 #include "trainer/dist/socket_collectives.h"
 
 namespace rwkvtrain {

@@ -1,8 +1,8 @@
 #include "trainer/dist/socket_collectives.h"
 
-#include "model/core/bytes.h"
-#include "model/core/errors.h"
-#include "trainer/stopwatch.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/stopwatch.h"
 
 namespace rwkvtrain {
 namespace {

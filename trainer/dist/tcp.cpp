@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "trainer/dist/placement.h"
 
 namespace rwkvtrain {

@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "data/chat.h"
-#include "model/core/text.h"
+#include "base/text.h"
+#include "data/chat/chat.h"
 
 namespace rwkvtrain {
 namespace {
 
-// Each step mirrors one in data/chat.cpp. It keeps to what llama.cpp's Jinja engine also runs.
+// Each step mirrors one in data/chat/chat.cpp. It keeps to what llama.cpp's Jinja engine also runs.
 constexpr const char* kTemplateBody = R"jinja(
 {%- macro text_of(content) -%}
   {%- if content is string -%}

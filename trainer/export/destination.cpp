@@ -4,10 +4,10 @@
 #include <array>
 #include <utility>
 
-#include "model/core/files.h"
-#include "model/core/hash.h"
+#include "base/files.h"
+#include "base/hash.h"
 #include "model/io/hugging_face_folder.h"
-#include "trainer/export/marks.h"
+#include "trainer/load/marks.h"
 
 namespace rwkvtrain {
 namespace {

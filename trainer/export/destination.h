@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "model/core/staged_output.h"
+#include "base/staged_output.h"
 
 namespace rwkvtrain {
 

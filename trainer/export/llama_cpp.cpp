@@ -1,9 +1,9 @@
 #include "trainer/export/llama_cpp.h"
 
-#include "data/chat.h"
+#include "base/errors.h"
+#include "base/hash.h"
+#include "data/chat/chat.h"
 #include "model/architecture/architecture.h"
-#include "model/core/errors.h"
-#include "model/core/hash.h"
 #include "model/io/renaming.h"
 #include "trainer/export/chat_template.h"
 

@@ -3,7 +3,7 @@
 #include "data/tokenizer/tokenizer.h"
 #include "model/io/gguf.h"
 #include "model/io/model_file.h"
-#include "trainer/generate/chat_style.h"
+#include "trainer/load/chat_style.h"
 
 // An RWKV-7 as llama.cpp wants it in a GGUF.
 

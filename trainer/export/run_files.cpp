@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "data/sources.h"
+#include "base/files.h"
+#include "base/output_guard.h"
+#include "data/corpus/sources.h"
 #include "data/tokenizer/bpe_files.h"
-#include "model/core/files.h"
-#include "model/core/output_guard.h"
 #include "model/io/hugging_face_folder.h"
 #include "trainer/checkpoint/layout.h"
 #include "trainer/checkpoint/reader.h"

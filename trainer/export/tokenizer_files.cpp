@@ -8,10 +8,10 @@
 #include <set>
 #include <span>
 
-#include "data/chat.h"
+#include "base/text.h"
+#include "data/chat/chat.h"
 #include "data/tokenizer/bpe_files.h"
 #include "model/architecture/architecture.h"
-#include "model/core/text.h"
 #include "trainer/export/chat_template.h"
 
 namespace rwkvtrain {

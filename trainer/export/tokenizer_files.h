@@ -5,7 +5,7 @@
 
 #include "data/tokenizer/tokenizer.h"
 #include "model/spec.h"
-#include "trainer/generate/chat_style.h"
+#include "trainer/load/chat_style.h"
 
 namespace rwkvtrain {
 

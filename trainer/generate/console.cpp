@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "trainer/run/signals.h"
+#include "base/signals.h"
 
 namespace rwkvtrain {
 namespace {

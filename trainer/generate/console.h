@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/text_file.h"
+#include "base/text_file.h"
 
 // Standard input and output for text that streams. Both give up when a stop is requested.
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/utf8.h"
-#include "model/core/errors.h"
-#include "trainer/generate/decoder.h"
+#include "base/errors.h"
+#include "base/stopwatch.h"
+#include "base/utf8.h"
+#include "model/decoder.h"
 #include "trainer/generate/stop_scanner.h"
-#include "trainer/stopwatch.h"
 
 namespace rwkvtrain {
 namespace {

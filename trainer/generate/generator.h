@@ -4,10 +4,10 @@
 #include <limits>
 #include <optional>
 
-#include "data/chat.h"
+#include "data/chat/chat.h"
 #include "data/tokenizer/tokenizer.h"
-#include "trainer/generate/chat_style.h"
 #include "trainer/generate/token_picker.h"
+#include "trainer/load/chat_style.h"
 
 namespace rwkvtrain {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "model/core/random.h"
+#include "base/random.h"
 
 namespace rwkvtrain {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <iomanip>
 
-#include "model/core/text.h"
+#include "base/text.h"
 
 namespace rwkvtrain::report {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <sstream>
 
-#include "model/core/tensor.h"
-#include "model/core/text.h"
+#include "base/text.h"
+#include "model/tensor/tensor.h"
 #include "trainer/report/axis.h"
 
 namespace rwkvtrain::report {

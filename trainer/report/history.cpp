@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
-#include "model/core/files.h"
-#include "model/core/parallel.h"
+#include "base/files.h"
+#include "base/parallel.h"
 
 namespace rwkvtrain::report {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "trainer/report/axis.h"
 #include "trainer/report/chart.h"
 

@@ -10,7 +10,7 @@
 #include <optional>
 #include <string_view>
 
-#include "model/core/text.h"
+#include "base/text.h"
 
 // A file is a series of records: length, its checksum, an Event in protocol-buffer encoding, and
 // its checksum. Our Events always begin with the wall time and the step.

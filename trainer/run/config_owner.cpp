@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "trainer/run/training_settings.h"
 
 namespace rwkvtrain {

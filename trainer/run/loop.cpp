@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "base/log.h"
+#include "base/signals.h"
 #include "trainer/checkpoint/layout.h"
-#include "trainer/log.h"
 #include "trainer/run/schedule.h"
-#include "trainer/run/signals.h"
 #include "trainer/run/step_guard.h"
 
 namespace rwkvtrain {

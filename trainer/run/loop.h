@@ -2,14 +2,14 @@
 
 #include <optional>
 
-#include "data/loader.h"
+#include "base/stopwatch.h"
+#include "data/sampling/loader.h"
 #include "trainer/checkpoint/saver.h"
-#include "trainer/learner.h"
 #include "trainer/run/metrics.h"
 #include "trainer/run/progress_line.h"
 #include "trainer/run/run_data.h"
 #include "trainer/run/text_sample.h"
-#include "trainer/stopwatch.h"
+#include "trainer/step/learner.h"
 
 namespace rwkvtrain {
 

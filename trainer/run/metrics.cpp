@@ -5,8 +5,8 @@
 #include <fstream>
 #include <utility>
 
-#include "trainer/json_object.h"
-#include "trainer/log.h"
+#include "base/log.h"
+#include "trainer/cli/results.h"
 #include "trainer/run/user_files.h"
 
 namespace rwkvtrain {

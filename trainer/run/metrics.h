@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "model/core/files.h"
+#include "base/files.h"
 #include "trainer/report/tensorboard.h"
 
 namespace rwkvtrain {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <iomanip>
 
-#include "trainer/log.h"
+#include "base/log.h"
 
 namespace rwkvtrain {
 

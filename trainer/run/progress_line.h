@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/stopwatch.h"
 #include "trainer/run/metrics.h"
-#include "trainer/stopwatch.h"
 
 namespace rwkvtrain {
 

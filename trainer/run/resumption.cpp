@@ -2,14 +2,14 @@
 
 #include <utility>
 
-#include "model/core/bytes.h"
-#include "model/core/files.h"
-#include "model/core/hash.h"
-#include "model/core/parallel.h"
+#include "base/bytes.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/parallel.h"
 #include "model/language_model.h"
 #include "trainer/config/keys.h"
-#include "trainer/log.h"
-#include "trainer/model_source.h"
+#include "trainer/load/model_source.h"
 #include "trainer/run/schedule.h"
 #include "trainer/run/training_settings.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "trainer/log.h"
+#include "base/log.h"
 
 namespace rwkvtrain {
 namespace {

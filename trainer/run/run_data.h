@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "data/mixture.h"
-#include "data/validation_windows.h"
-#include "trainer/batch_runner.h"
+#include "data/sampling/mixture.h"
+#include "data/sampling/validation_windows.h"
 #include "trainer/config/config.h"
+#include "trainer/step/batch_runner.h"
 
 namespace rwkvtrain {
 

@@ -10,11 +10,11 @@
 #include <random>
 #include <utility>
 
-#include "model/core/files.h"
+#include "base/files.h"
+#include "base/log.h"
 #include "trainer/checkpoint/layout.h"
 #include "trainer/checkpoint/writer.h"
 #include "trainer/dist/rendezvous.h"
-#include "trainer/log.h"
 #include "trainer/run/metrics.h"
 #include "trainer/run/user_files.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "trainer/log.h"
+#include "base/log.h"
 
 namespace rwkvtrain {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "trainer/checkpoint/manifest.h"
-#include "trainer/learner.h"
+#include "trainer/step/learner.h"
 
 // Judges steps. Its state is in Progress, so that a resumed run skips the same ones.
 

@@ -2,10 +2,10 @@
 
 #include <sstream>
 
+#include "base/log.h"
+#include "base/signals.h"
 #include "model/architecture/architecture.h"
 #include "trainer/generate/generator.h"
-#include "trainer/log.h"
-#include "trainer/run/signals.h"
 
 namespace rwkvtrain {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "data/tokenizer/tokenizer.h"
 #include "trainer/config/config.h"
-#include "trainer/generate/chat_style.h"
-#include "trainer/learner.h"
+#include "trainer/load/chat_style.h"
+#include "trainer/step/learner.h"
 
 namespace rwkvtrain {
 

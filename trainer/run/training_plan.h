@@ -5,7 +5,7 @@
 
 #include "trainer/config/config.h"
 #include "trainer/dist/rank_group.h"
-#include "trainer/memory_plan.h"
+#include "trainer/step/memory_plan.h"
 
 namespace rwkvtrain {
 

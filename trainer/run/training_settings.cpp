@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "model/core/hash.h"
+#include "base/hash.h"
 
 namespace rwkvtrain {
 namespace {

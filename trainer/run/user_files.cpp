@@ -2,10 +2,10 @@
 
 #include <fstream>
 
-#include "model/core/files.h"
-#include "model/core/hash.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/log.h"
 #include "trainer/config/keys.h"
-#include "trainer/log.h"
 
 namespace rwkvtrain {
 namespace {

@@ -1,8 +1,8 @@
-#include "model/core/files.h"
+#include "base/files.h"
 
 #include <sys/stat.h>
 
-#include "model/core/hash.h"
+#include "base/hash.h"
 #include "tests/support/bad_input.h"
 #include "tests/support/paths.h"
 

@@ -1,4 +1,4 @@
-#include "model/core/hash.h"
+#include "base/hash.h"
 #include "model/io/pickle.h"
 #include "model/io/pth.h"
 #include "model/io/safetensors.h"

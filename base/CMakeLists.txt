@@ -1,0 +1,16 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(rwkvtrain_base STATIC ${sources})
+target_link_libraries(rwkvtrain_base PUBLIC Threads::Threads)
+
+# Used as headers alone: the packages' CMake targets lead to shared libraries, and the binary should
+# need none of these on the machine that it is copied to.
+find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+target_include_directories(rwkvtrain_base SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+
+if(RWKVTRAIN_SANITIZE)
+  optimize_for_build_time(rwkvtrain_base)
+else()
+  set_source_files_properties(log.cpp output_guard.cpp staged_output.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/corpus/fingerprint.h"
+#include "data/sampling/sampler.h"
+#include "data/tokens/batch.h"
+
+namespace rwkvtrain {
+
+// Deals numbered samples to sources by weight, with no table and no chance: over any stretch of
+// samples, each source is within a few of its share.
+class Interleaving {
+ public:
+  struct Turn {
+    size_t source;
+    int64_t number;  // among that source's own samples
+  };
+
+  explicit Interleaving(const std::vector<double>& weights);
+
+  Turn turn(int64_t sample) const;
+  // How many of the first `samples` go to a source.
+  int64_t dealt(size_t source, int64_t samples) const;
+
+ private:
+  int64_t taken(size_t source, int64_t offered) const;
+
+  // Of the samples that the sources before it leave, in fixed point.
+  std::vector<int64_t> fractions_;
+};
+
+// The samples of a run: those of one corpus, or of several that take turns. Each is read in its own
+// order, and starts its next epoch when it has run out. Errors are InputError.
+class Mixture {
+ public:
+  struct Part {
+    std::string name;  // empty if it is the only one
+    double share;      // of the samples
+    Corpus corpus;
+    std::unique_ptr<Sampler> sampler;
+  };
+
+  // Each entry is a part, with its weight. Without weights, all the entries are one corpus.
+  Mixture(const std::vector<std::string>& entries, const std::vector<double>& weights,
+          const CorpusOptions& options, const Sampling& sampling);
+  Mixture(const Mixture&) = delete;
+  Mixture& operator=(const Mixture&) = delete;
+
+  const std::deque<Part>& parts() const { return parts_; }
+  std::string describe(size_t part) const;
+  // Of a part, once the run has read so many samples in all.
+  double epochs(size_t part, int64_t samples) const;
+  Fingerprint fingerprint() const;
+
+  // Samples first_sample onwards, one a row.
+  Batch read(int64_t first_sample, int64_t sequences) const;
+
+ private:
+  void add(const std::vector<std::string>& entries, std::string name, double share,
+           const CorpusOptions& options, const Sampling& sampling);
+
+  Interleaving interleaving_;
+  std::deque<Part> parts_;  // which never moves a corpus away from its sampler
+};
+
+}  // namespace rwkvtrain

@@ -1,0 +1,106 @@
+#include "data/sampling/packed_sampler.h"
+
+#include <mutex>
+
+#include "base/shuffle.h"
+#include "data/sampling/packing.h"
+#include "model/tensor/tensor.h"
+
+namespace rwkvtrain {
+namespace {
+
+std::string describe_left_out(const LeftOutOfChats& left_out) {
+  return concat(with_commas(left_out.chats), left_out.chats == 1 ? " chat is" : " chats are",
+                " longer than a row, so ", with_commas(left_out.counted_tokens),
+                " tokens of replies are left out (", with_commas(left_out.whole_chats),
+                " of those chats wholly); a context of ", left_out.context_needed,
+                " would hold them all");
+}
+
+class PackedSampler final : public Sampler {
+ public:
+  PackedSampler(const Corpus& corpus, const Extent& extent, const Sampling& sampling)
+      : Sampler(sampling.context),
+        packing_(corpus, extent, sampling.context),
+        shuffles_(Random(sampling.seed).fork("packed")),
+        first_sample_(sampling.windows_read) {
+    if (packing_.rows() == 0) {
+      throw InputError(extent.name,
+                       " has no exchange that fits: ", describe_left_out(packing_.left_out()));
+    }
+    const int64_t windows = ceil_div(corpus.tokens() - 1, context());
+    first_epoch_ = first_sample_ / windows;
+    if (const int64_t read = first_sample_ % windows; read > 0) {
+      unread_.emplace(corpus, extent, context(), read * context() + 1);
+      ++first_epoch_;
+    }
+  }
+
+  Row sample(int64_t number) const override {
+    require(number >= first_sample_, "a sample from before the data was packed");
+    const std::lock_guard lock(mutex_);
+    if (!pool_ || number < pool_start_ || number >= pool_start_ + pool_->rows()) load_pool(number);
+    return pool_->row(number - pool_start_);
+  }
+
+  int64_t samples_per_epoch() const override { return packing_.rows(); }
+  double epochs(int64_t samples) const override {
+    const double since = Sampler::epochs(samples - first_whole_epoch_sample());
+    return static_cast<double>(first_epoch_) + since;
+  }
+  bool packs_documents() const override { return true; }
+
+  std::string describe() const override {
+    const int64_t rows = packing_.rows();
+    const double filled =
+        static_cast<double>(packing_.filled_positions()) / static_cast<double>(rows * context());
+    return concat("packed into ", with_commas(rows), rows == 1 ? " row" : " rows", " with ",
+                  fixed(100 * (1 - filled), 1), "% padding",
+                  packing_.left_out().chats > 0 ? "; " + left_out() : "");
+  }
+
+  std::string left_out() const override {
+    return packing_.left_out().chats > 0 ? describe_left_out(packing_.left_out()) : "";
+  }
+
+ private:
+  int64_t first_whole_epoch_sample() const {
+    return first_sample_ + (unread_ ? unread_->rows() : 0);
+  }
+
+  void load_pool(int64_t number) const {
+    const int64_t since = number - first_whole_epoch_sample();
+    const Packing& packing = since < 0 ? *unread_ : packing_;
+    const Random shuffle = shuffles_.fork(first_epoch_ + (since < 0 ? -1 : since / packing.rows()));
+    int64_t row = since < 0 ? number - first_sample_ : since % packing.rows();
+    for (int64_t place = 0;; ++place) {
+      const int64_t pool = shuffled(place, packing.pools(), shuffle.fork("pools"));
+      if (row < packing.rows_of(pool)) {
+        pool_.reset();  // so that only one is in memory
+        pool_ = packing.pack(pool, shuffle.fork(pool));
+        pool_start_ = number - row;
+        return;
+      }
+      row -= packing.rows_of(pool);
+    }
+  }
+
+  Packing packing_;
+  Random shuffles_;
+  int64_t first_sample_;
+  std::optional<Packing> unread_;  // the rest of an epoch that was begun in windows
+  int64_t first_epoch_ = 0;        // the first that packing_ serves
+
+  mutable std::mutex mutex_;
+  mutable std::optional<PackedPool> pool_;
+  mutable int64_t pool_start_ = 0;  // the number of its first sample
+};
+
+}  // namespace
+
+std::unique_ptr<Sampler> make_packed_sampler(const Corpus& corpus, const Extent& extent,
+                                             const Sampling& sampling) {
+  return std::make_unique<PackedSampler>(corpus, extent, sampling);
+}
+
+}  // namespace rwkvtrain

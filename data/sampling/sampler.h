@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/corpus/corpus.h"
+
+namespace rwkvtrain {
+
+enum class Order { Cubic, Sequential, Documents, Packed };
+
+const char* name_of(Order order);  // "cubic", as in data.order
+
+struct Sampling {
+  Order order = Order::Cubic;
+  int64_t context = 0;
+  uint64_t seed = 1;
+  // For the sequential order: the rows of a batch, if each is to read its own share of the data.
+  int64_t shares = 0;
+  // For the packed order of a run that began with data version 1, which read consecutive windows:
+  // how many it read. The samples from that number on start with the documents that it had not.
+  int64_t windows_read = 0;
+};
+
+// What one sample reads, one passage after another. Only the packed order has more than one.
+using Row = std::vector<Passage>;
+
+// Says which tokens each sample reads, as a pure function of its number. A run's place in its data
+// is therefore one integer, the samples read so far, whatever the batch size or number of ranks.
+class Sampler {
+ public:
+  explicit Sampler(int64_t context) : context_(context) {}
+  virtual ~Sampler() = default;
+  Sampler(const Sampler&) = delete;
+  Sampler& operator=(const Sampler&) = delete;
+
+  int64_t context() const { return context_; }
+
+  // From 1 to `context` targets. Samples count from 0, so the official sampler's j is number + 1.
+  virtual Row sample(int64_t number) const = 0;
+  virtual int64_t samples_per_epoch() const = 0;
+  // The passes over the data that so many samples make.
+  virtual double epochs(int64_t samples) const {
+    return static_cast<double>(samples) / static_cast<double>(samples_per_epoch());
+  }
+
+  // Whether the state is reset where each passage starts.
+  virtual bool packs_documents() const { return false; }
+  // Whether a row that reads its own share is back at the start of it.
+  virtual bool starts_share(int64_t /*number*/) const { return false; }
+
+  // The cubic order's; absent in other orders, and when the data is too short to have one.
+  virtual std::optional<int64_t> prime() const { return std::nullopt; }
+  // One line for the log.
+  virtual std::string describe() const = 0;
+  // For the log: what of the data no sample holds. Empty if there is nothing to say.
+  virtual std::string left_out() const { return ""; }
+
+ private:
+  int64_t context_;
+};
+
+// The corpus must outlive the sampler. Throws InputError when the data cannot serve this order.
+std::unique_ptr<Sampler> make_sampler(const Corpus& corpus, const Sampling& sampling);
+// The same for a stretch of the corpus, in the documents or the packed order.
+std::unique_ptr<Sampler> make_sampler(const Corpus& corpus, const Extent& extent,
+                                      const Sampling& sampling);
+// Consecutive windows of `context` targets.
+std::unique_ptr<Sampler> make_window_sampler(const Passage& all, int64_t context);
+
+}  // namespace rwkvtrain

@@ -1,0 +1,117 @@
+#include "data/tokens/binidx.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "data/tokens/loss_mask.h"
+
+namespace rwkvtrain {
+namespace {
+
+constexpr int64_t kHeaderBytes = 34;
+constexpr int64_t kMaxTokens = int64_t{1} << 48;
+constexpr int64_t kEntriesBetweenReleases = 1 << 19;  // so that a large index is never resident
+
+struct Header {
+  TokenType type;
+  int64_t sequences;
+  int64_t boundaries;  // entries of the document index: each document's start, and the end
+};
+
+template <class... Parts>
+[[noreturn]] void refuse(const MappedFile& file, const Parts&... cause) {
+  throw InputError(file.path().string(), " ", cause...,
+                   "; copy it again, or tokenize the data again");
+}
+
+Header read_header(const MappedFile& index) {
+  if (!kBinidxMagic.starts_with(index.bytes().substr(0, kBinidxMagic.size()))) {
+    refuse(index, "is not a binidx index: it starts with \"",
+           printable(index.bytes(), kBinidxMagic.size()), "\" in place of the magic MMIDIDX");
+  }
+  if (index.size() < kHeaderBytes) refuse(index, "is cut off inside its header");
+  const char* fields = index.bytes().data() + kBinidxMagic.size();
+  if (const auto version = load<uint64_t>(fields); version != kBinidxVersion) {
+    refuse(index, "has binidx version ", version, ", and only ", kBinidxVersion, " is known");
+  }
+  // Codes 6 and 7 are floating types, on whose sizes the programs that write binidx disagree.
+  const int code = load<uint8_t>(fields + 8);
+  if (code < 1 || (code > 5 && code != 8)) {
+    refuse(index, "has the dtype code ", code, ", which is not one of the integer types");
+  }
+  const auto sequences = load<uint64_t>(fields + 9);
+  const auto boundaries = load<uint64_t>(fields + 17);
+  const uint64_t room = index.size() - kHeaderBytes;
+  if (sequences > room / 12 || boundaries > (room - sequences * 12) / 8) {
+    refuse(index, "is cut off or damaged: ", with_commas(index.size()), " bytes cannot index ",
+           sequences, " sequences and ", boundaries, " document starts");
+  }
+  return {static_cast<TokenType>(code), static_cast<int64_t>(sequences),
+          static_cast<int64_t>(boundaries)};
+}
+
+// Samplers read the .bin as one stream, so each sequence must start where the last one ended.
+int64_t count_tokens(const DocumentIndex& index, TokenType type) {
+  const char* sizes = index.file.bytes().data() + kHeaderBytes;
+  const int64_t width = size_of(type);
+  int64_t tokens = 0;
+  for (int64_t i = 0; i < index.sequences; ++i) {
+    const auto size = load<int32_t>(sizes, i);
+    if (size < 0 || tokens > kMaxTokens || load<int64_t>(index.byte_offsets, i) != tokens * width) {
+      refuse(index.file, "is damaged: sequence ", i, " has an impossible size or offset");
+    }
+    tokens += size;
+    if (i % kEntriesBetweenReleases == 0) index.file.release_pages();
+  }
+  return tokens;
+}
+
+// Writers that never mark a document's end leave an index that does not span the sequences. The
+// official trainer reads such files, so here each of their sequences is a document.
+void find_documents(DocumentIndex& index, int64_t boundaries) {
+  const char* array = index.byte_offsets + index.sequences * sizeof(int64_t);
+  int64_t previous = 0;
+  for (int64_t i = 0; i < boundaries; ++i) {
+    const auto sequence = load<int64_t>(array, i);
+    if (sequence < previous || sequence > index.sequences) {
+      refuse(index.file, "is damaged: document ", i, " has an impossible start");
+    }
+    previous = sequence;
+    if (i % kEntriesBetweenReleases == 0) index.file.release_pages();
+  }
+  const bool spans = boundaries >= 2 && load<int64_t>(array) == 0 && previous == index.sequences;
+  index.first_sequences = spans ? array : nullptr;
+  index.documents = spans ? boundaries - 1 : index.sequences;
+}
+
+}  // namespace
+
+TokenFile open_binidx(const std::string& prefix) {
+  DocumentIndex index{MappedFile(prefix + ".idx")};
+  const Header header = read_header(index.file);
+  index.sequences = header.sequences;
+  index.byte_offsets =
+      index.file.bytes().data() + kHeaderBytes + header.sequences * sizeof(int32_t);
+  const int64_t tokens = count_tokens(index, header.type);
+  find_documents(index, header.boundaries);
+  index.file.release_pages();
+
+  const MappedFile file(prefix + ".bin");
+  if (const int64_t expected = tokens * size_of(header.type); file.size() != expected) {
+    refuse(file, file.size() < expected ? "is cut off" : "does not belong to its .idx", ": it has ",
+           with_commas(file.size()), " bytes, and its index describes ", with_commas(expected));
+  }
+  TokenFile opened{file.path().string(), file, 0, header.type, tokens, index};
+  opened.mask = open_loss_mask(prefix + ".mask", opened);
+  if (const std::string path = prefix + kTokenRecordExtension; is_present(path)) {
+    opened.record = read_token_record(path);
+    if (!opened.record->describes(index.file)) {
+      throw InputError(
+          path, " was written for other tokens than those in ", opened.name,
+          "; prepare the data again, or remove it if another program wrote these tokens");
+    }
+  }
+  return opened;
+}
+
+}  // namespace rwkvtrain

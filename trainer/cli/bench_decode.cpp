@@ -1,0 +1,96 @@
+#include "trainer/cli/bench_decode.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/stopwatch.h"
+#include "model/decoder.h"
+#include "model/parameters/initialize.h"
+#include "trainer/cli/results.h"
+#include "trainer/generate/generator.h"
+#include "trainer/step/memory_plan.h"
+
+namespace rwkvtrain {
+namespace {
+
+constexpr int64_t kWarmUpTokens = 8;
+
+struct Timing {
+  Pace prefill;
+  Pace decoding;
+  double picking_seconds = 0;  // a part of the decoding's
+};
+
+Timing time_decoding(Decoder& decoder, const std::vector<int32_t>& prompt, int64_t tokens) {
+  TokenPicker picker({}, Random(1));
+  decoder.reset();
+  Stopwatch watch;
+  std::span<const float> logits = decoder.feed(prompt);
+  Timing timing{.prefill = {std::ssize(prompt), watch.restart()}};
+  for (int64_t i = 0; i < tokens; ++i) {
+    const Stopwatch picking;
+    const std::optional<int32_t> token = picker.pick(logits);
+    if (!token) throw RunError("none of the logits is a number, so there is nothing to time");
+    timing.picking_seconds += picking.seconds();
+    logits = decoder.feed({&*token, 1});
+  }
+  timing.decoding = {tokens, watch.seconds()};
+  return timing;
+}
+
+}  // namespace
+
+int run_bench_decode(const BenchOptions& options) {
+  if (options.tokens < 1) {
+    throw InputError("--tokens is ", options.tokens, "; it must be at least 1");
+  }
+  const Config config = load_config(options.config);
+  apply_threads(config);
+  const LanguageModel model(model_spec(config));
+  const std::unique_ptr<Backend> backend = open_backend(config.run.device);
+  const DeviceInfo& device = backend->info();
+  require_decoding_fit(device, model);
+  log_info("device: ", summarize(device, model.spec()));
+  log_info("model: ", describe(model.spec()));
+  int64_t prompt_length = config.data.context;
+  if (const int64_t positions = model.spec().positions; positions > 0) {
+    check_context(model.spec(), options.tokens + 1, "--tokens, with one for the prompt,");
+    prompt_length = std::min(prompt_length, positions - options.tokens);
+  }
+  log_info("decoding ", options.tokens, " tokens after a prompt of ", prompt_length);
+
+  Weights weights(*backend, model.parameters(), Purpose::Evaluation);
+  randomize(weights, 1);
+  Decoder decoder(model, weights);
+  Random random(1);
+  std::vector<int32_t> prompt(prompt_length);
+  for (int32_t& token : prompt) token = static_cast<int32_t>(random.below(model.spec().vocab_size));
+  // A CPU has nothing to warm, and its prefill is long.
+  if (device.is_gpu)
+    time_decoding(decoder, prompt, std::min<int64_t>(kWarmUpTokens, options.tokens));
+  const auto [prefill, decoding, picking_seconds] = time_decoding(decoder, prompt, options.tokens);
+
+  const double token_ms = 1e3 / decoding.tokens_per_second();
+  const double sampling_ms = 1e3 * picking_seconds / static_cast<double>(options.tokens);
+  if (options.json) {
+    print_result(JsonObject()
+                     .string("device", device.name)
+                     .string("precision", device.precision())
+                     .number("tokens_per_second", decoding.tokens_per_second())
+                     .number("step_ms", token_ms)
+                     .number("sampling_ms", sampling_ms)
+                     .number("prefill_tokens_per_second", prefill.tokens_per_second())
+                     .integer("peak_memory_bytes", backend->peak_bytes())
+                     .text());
+    return 0;
+  }
+  print_result(concat("device           ", device.name, ", ", device.precision(),
+                      "\ntokens a second  ", fixed(decoding.tokens_per_second(), 1),
+                      "\ntoken            ", fixed(token_ms, 3), " ms, of which sampling ",
+                      fixed(sampling_ms, 3), "\nprefill          ",
+                      fixed(prefill.tokens_per_second(), 1), " tokens a second",
+                      "\npeak memory      ", human_bytes(backend->peak_bytes())));
+  return 0;
+}
+
+}  // namespace rwkvtrain

@@ -1,0 +1,149 @@
+#include "trainer/cli/plan.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <iomanip>
+
+#include "base/files.h"
+#include "trainer/cli/results.h"
+#include "trainer/dist/shard_exchange.h"
+#include "trainer/load/model_source.h"
+#include "trainer/load/model_tokenizer.h"
+#include "trainer/run/run_data.h"
+#include "trainer/run/training_plan.h"
+
+namespace rwkvtrain {
+namespace {
+
+// What only the data can tell.
+struct DataFacts {
+  std::vector<std::string> lines;  // one for each source of a mixture
+  std::optional<int64_t> prime;
+  std::optional<int64_t> samples_per_epoch;
+};
+
+// Data that is not here yet is no error: people plan on one machine and train on another.
+DataFacts inspect_data(Config config, const ModelSpec& spec) {
+  const std::string unknown = ", so the sampler's prime and the epochs are unknown";
+  const std::vector<std::string>& train = config.data.train;
+  if (train.empty()) return {{"data.train is not set" + unknown}};
+  if (const auto absent = std::find_if(train.begin(), train.end(), is_absent);
+      absent != train.end()) {
+    return {{concat(printable(*absent, 200), " is not here", unknown)}};
+  }
+  std::erase_if(config.data.validation, is_absent);
+  std::optional<ModelFile> model;
+  if (!config.model.load.empty()) model.emplace(find_model_file(config.model.load));
+  config.data.tokenizer =
+      tokenizer_for_data(model ? &*model : nullptr, spec.vocab_size, config.data.tokenizer,
+                         sources_of(config), "data.tokenizer=");
+  const RunData data(config, spec);
+  const Mixture& mixture = data.train();
+  if (mixture.parts().size() == 1) {
+    const Sampler& sampler = *mixture.parts().front().sampler;
+    return {{mixture.describe(0)}, sampler.prime(), sampler.samples_per_epoch()};
+  }
+  DataFacts facts;
+  for (size_t part = 0; part < mixture.parts().size(); ++part) {
+    const double epochs = mixture.epochs(part, total_steps(config) * config.train.batch);
+    facts.lines.push_back(concat(mixture.describe(part), "; ", fixed(epochs, 2), " epochs"));
+  }
+  return facts;
+}
+
+std::vector<std::pair<const char*, int64_t>> memory_parts(const MemoryPlan& plan) {
+  std::vector<std::pair<const char*, int64_t>> parts{{"weights", plan.weights},
+                                                     {"gradients", plan.gradients},
+                                                     {"optimizer", plan.optimizer},
+                                                     {"activations", plan.activations},
+                                                     {"workspaces", plan.workspaces}};
+  if (plan.carried_state > 0) parts.emplace_back("state", plan.carried_state);
+  return parts;
+}
+
+struct Facts {
+  const Config& config;
+  const LanguageModel& model;
+  DeviceInfo device;
+  MemoryPlan plan;
+  DataFacts data;
+
+  int64_t bytes_sent() const {
+    return bytes_sent_in_step(model.parameters(), device.dtype, plan.ranks);
+  }
+  int64_t checkpoint_size() const { return checkpoint_bytes(model, config.optimizer.kind()); }
+  int64_t steps() const { return total_steps(config); }
+  int64_t tokens() const { return steps() * config.train.batch * config.data.context; }
+};
+
+std::string as_json(const Facts& facts) {
+  JsonObject parts;
+  for (const auto& [name, bytes] : memory_parts(facts.plan)) parts.integer(name, bytes);
+  return JsonObject()
+      .integer("parameters", facts.model.parameters().parameter_count())
+      .integer("steps", facts.steps())
+      .integer("tokens", facts.tokens())
+      .integer("sampler_prime", facts.data.prime)
+      .integer("samples_per_epoch", facts.data.samples_per_epoch)
+      .string("device", facts.device.name)
+      .string("precision", facts.device.precision())
+      .integer("micro_batch", facts.plan.shape.micro_batch)
+      .string("recompute", facts.plan.shape.recompute_name())
+      .integer("memory_bytes", facts.plan.total())
+      .object("memory_parts", parts)
+      .integer("device_memory_bytes", facts.device.memory_bytes)
+      .integer("checkpoint_bytes", facts.checkpoint_size())
+      .integer("ranks", facts.plan.ranks)
+      .integer("bytes_sent_per_step", facts.bytes_sent())
+      .text();
+}
+
+std::string as_table(const Facts& facts) {
+  std::string table;
+  const auto row = [&](const std::string& label, const auto&... parts) {
+    table += concat(table.empty() ? "" : "\n", std::left, std::setw(15), label, parts...);
+  };
+  const bool several = facts.plan.ranks > 1;
+  const int64_t batch = facts.config.train.batch;
+  row("model", describe(facts.model.spec()));
+  row("parameters", with_commas(facts.model.parameters().parameter_count()));
+  for (const std::string& line : facts.data.lines) row("data", line);
+  row("steps", with_commas(facts.steps()), ", or ", with_commas(facts.tokens()), " tokens");
+  if (const auto samples = facts.data.samples_per_epoch) {
+    row("epochs",
+        fixed(static_cast<double>(facts.steps() * batch) / static_cast<double>(*samples), 2));
+  }
+  row("device", summarize(facts.device, facts.model.spec()));
+  row("batch", describe_step(batch, facts.plan));
+  row("memory", human_bytes(facts.plan.total()), " of ", human_bytes(facts.device.memory_bytes),
+      several ? " on each rank, at most" : "");
+  for (const auto& [name, bytes] : memory_parts(facts.plan)) {
+    row(concat("  ", name), human_bytes(bytes));
+  }
+  if (several) row("sent", human_bytes(facts.bytes_sent()), " by each rank in a step");
+  row("checkpoint", human_bytes(facts.checkpoint_size()), " on the disk for each, and ",
+      several ? human_bytes(facts.plan.saved) + " of host memory a rank" : "as much host memory");
+  return table;
+}
+
+}  // namespace
+
+int run_plan(const PlanOptions& options) {
+  Config config = load_config(options.config);
+  if (!options.card.empty() && options.ranks.gpus) config.run.device.device = "cuda";
+  const int ranks = apply_rank_options(options.ranks, config);
+  apply_threads(config);
+  const LanguageModel model(model_spec(config));
+  warn_of_odd_settings(config, model.spec());
+  const DeviceInfo device =
+      room_for_rank(describe_device(config.run.device, options.card), ranks, ranks);
+  const Facts facts{config, model, device,
+                    plan_training(device, model, plan_request(config, ranks)),
+                    inspect_data(config, model.spec())};
+  // A plan that does not fit is still shown: its parts tell what to change.
+  print_result(options.json ? as_json(facts) : as_table(facts));
+  require_training_fit(facts.plan, device);
+  return 0;
+}
+
+}  // namespace rwkvtrain

@@ -1,0 +1,277 @@
+#include "trainer/cli/train.h"
+
+#include <algorithm>
+#include <future>
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/parallel.h"
+#include "base/signals.h"
+#include "data/corpus/data_tokenizer.h"
+#include "model/parameters/initialize.h"
+#include "trainer/checkpoint/layout.h"
+#include "trainer/config/version.h"
+#include "trainer/load/chat_style.h"
+#include "trainer/load/model_source.h"
+#include "trainer/load/model_tokenizer.h"
+#include "trainer/run/config_owner.h"
+#include "trainer/run/loop.h"
+#include "trainer/run/resumption.h"
+#include "trainer/run/run_folder.h"
+#include "trainer/run/training_plan.h"
+#include "trainer/run/training_settings.h"
+
+namespace rwkvtrain {
+namespace {
+
+// Where the weights come from: a checkpoint, model.load, or else the seed.
+class Origin {
+ public:
+  Origin(const Config& config, const std::optional<Checkpoint>& checkpoint, bool leads)
+      : owner_(config.origin.identity) {
+    if (checkpoint) {
+      const Config& saved = resumption_.emplace(*checkpoint).saved_config();
+      // Other ranks may have their copies of the config under other paths.
+      if (leads) owner_ = owner_after_resume(config, *checkpoint, saved);
+      spec_ = resumption_->check_config(config);
+    } else if (!config.model.load.empty()) {
+      spec_ = model_spec(config, model_.emplace(open_model(config.model.load)).spec());
+    } else {
+      spec_ = model_spec(config);
+    }
+  }
+
+  const ModelSpec& spec() const { return spec_; }
+  const std::optional<Resumption>& resumption() const { return resumption_; }
+  const ModelFile* model() const { return model_ ? &*model_ : nullptr; }
+  const std::optional<ConfigIdentity>& owner() const { return owner_; }
+
+  // data.tokenizer, or else the tokenizer of the checkpoint, of the model or of the data.
+  std::string tokenizer(const Config& config) const {
+    if (resumption_) {
+      const std::string kept = resumed_tokenizer(config, resumption_->checkpoint().manifest);
+      return kept.empty() ? recorded_tokenizer(sources_of(config)) : kept;
+    }
+    return tokenizer_for_data(model(), spec_.vocab_size, config.data.tokenizer, sources_of(config),
+                              "data.tokenizer=");
+  }
+
+  // The part of the provenance that a run keeps from its first start.
+  Provenance inherited() const {
+    if (resumption_) return resumption_->checkpoint().manifest.provenance;
+    return {.loaded_model = model_ ? std::optional(identify(*model_)) : std::nullopt};
+  }
+
+  void fill(Learner& learner, uint64_t seed) {
+    if (resumption_) {
+      const Checkpoint& checkpoint = resumption_->checkpoint();
+      log_info("resuming at step ", checkpoint.manifest.progress.step, " from ",
+               checkpoint.folder.string());
+      restore(checkpoint, learner);
+    } else if (model_) {
+      log_info("starting from the weights in ", model_->file().path.string());
+      model_->load_into(learner.weights());
+      model_.reset();  // unmaps the file
+    } else {
+      log_info("starting from new weights, with seed ", seed);
+      initialize(learner.weights(), seed);
+    }
+    learner.group().barrier();  // so that no GPU spins while another rank still computes
+    learner.share_weights();
+  }
+
+ private:
+  ModelSpec spec_;
+  std::optional<ConfigIdentity> owner_;
+  std::optional<Resumption> resumption_;
+  std::optional<ModelFile> model_;
+};
+
+// Whether the run has no step left to do, which it logs.
+bool nothing_to_do(const Config& config, const RunFolder& folder, const Resumption& resumption) {
+  const Progress& done = folder.checkpoint()->manifest.progress;
+  const bool finished = done.step >= total_steps(config, done.step, done.tokens);
+  if (!finished && done.step < config.run.stop_after.value_or(done.step + 1)) return false;
+  for (const Damage& damage : folder.damaged()) {
+    log_warning("the checkpoint ", damage.folder.string(), " is damaged: ", damage.reason);
+  }
+  const char* state = finished ? "finished" : "at run.stop_after";
+  resumption.require_same_training(config, state);
+  if (finished) require_an_update(done);
+  log_info("the run in ", config.run.dir, " is already ", state, ", at step ", done.step,
+           ", so nothing was changed. To go on, raise ",
+           !finished            ? "or remove run.stop_after"
+           : config.train.steps ? "train.steps"
+                                : "train.tokens");
+  return true;
+}
+
+// Puts what was chosen in the place of each `auto` and null.
+void resolve(Config& config, const ModelSpec& spec, const DeviceInfo& device,
+             const PassShape& shape) {
+  set_shape(config, spec);
+  config.run.device.device = device.is_gpu ? "cuda" : "cpu";
+  config.run.device.precision = device.precision();
+  config.run.threads = thread_count();
+  config.train.micro_batch = shape.micro_batch;
+  config.train.recompute = shape.recompute_name();
+}
+
+Manifest starting_point(const Config& config, const Origin& origin, Provenance from,
+                        const RunData& data, const DeviceInfo& device, int ranks) {
+  from.program = version();
+  from.device =
+      concat(device.name, ", ", device.precision(), ", ", describe_kernels(device, origin.spec()));
+  from.ranks = ranks;
+  from.owner = origin.owner();
+  from.validation_data = data.validation_fingerprint();
+  Manifest start{.progress = {.next_sample = config.data.start_sample},
+                 .provenance = std::move(from),
+                 .settings = settings_of(config)};
+  if (origin.resumption()) {
+    start.progress = origin.resumption()->progress(config, start.provenance);
+  } else {
+    start.provenance.run_id = identify_run(start);
+    start.provenance.chat_style = chat_style_after_training(origin.model(), data.has_chats());
+  }
+  require_room_in_manifest(start);
+  return start;
+}
+
+void require_same_start(RankGroup& group, const Manifest& start) {
+  const auto describe = [](const std::optional<Fingerprint>& data) {
+    return data ? data->describe() : "not set";
+  };
+  const Provenance& from = start.provenance;
+  group.require_same(
+      {{"data.train", describe(from.train_data)},
+       {"data.validation", describe(from.validation_data)},
+       {"model.load",
+        from.loaded_model ? "a model with hash " + to_hex(*from.loaded_model) : "not set"}},
+      "Give every rank the same files");
+}
+
+void log_setup(const Config& config, const LanguageModel& model, const RunData& data,
+               const DeviceInfo& device, const MemoryPlan& plan, const Progress& done) {
+  log_info("model: ", with_commas(model.parameters().parameter_count()), " parameters; ",
+           describe(model.spec()));
+  const int64_t steps_left = total_steps(config, done.step, done.tokens) - done.step;
+  const int64_t samples = done.next_sample + steps_left * config.train.batch;
+  for (size_t part = 0; part < data.train().parts().size(); ++part) {
+    log_info("data: ", data.train().describe(part), "; ",
+             fixed(data.train().epochs(part, samples), 2), " epochs by the last step");
+  }
+  if (data.windows()) {
+    log_info("validation: ", data.windows()->count(), " windows of ",
+             data.validation()->describe());
+    for (const std::string& line : data.windows()->left_out()) log_info(line);
+  }
+  log_info("device: ", summarize(device, model.spec()));
+  log_info("plan: ", describe_step(config.train.batch, plan), "; ", human_bytes(plan.total()),
+           " of ", human_bytes(device.memory_bytes));
+}
+
+void train(Config config, RankGroup& group) {
+  const int ranks = group.ranks().count;
+  RunFolder folder(config.run.dir, group);
+  folder.share();
+  Origin origin(config, folder.checkpoint(), group.leads());
+  const std::optional<Resumption>& resumption = origin.resumption();
+  if (resumption && !config.run.threads) config.run.threads = resumption->threads();
+  apply_threads(config);
+  config.data.tokenizer = origin.tokenizer(config);
+  Provenance from = origin.inherited();
+  from.vocabulary = vocabulary_hash(config, origin.spec().vocab_size);
+
+  const LanguageModel model(origin.spec());
+  // Rank 0 goes first, so that text is tokenized once.
+  if (!group.leads()) group.barrier();
+  const RunData data(config, model.spec(),
+                     {.text_folder = folder.text_tokens(),
+                      .may_change_text_folder = !resumption && group.leads(),
+                      .data_version = from.data_version},
+                     from.windows_read);
+  if (group.leads()) group.barrier();
+  from.train_data = data.train().fingerprint();
+  if (resumption) resumption->check_data(from.train_data);
+  if (origin.model() != nullptr) {
+    for (const Corpus* corpus : data.corpora()) {
+      require_no_bytes(*corpus, model.spec().vocab_size, config.data.tokenizer, "data.tokenizer=");
+    }
+  }
+  if (resumption && nothing_to_do(config, folder, *resumption)) return;
+
+  const std::unique_ptr<Backend> backend = open_backend(config.run.device);
+  const DeviceInfo device = room_for_rank(backend->info(), ranks, group.ranks_on_this_machine());
+  require_same_device(group, device);
+  const PlanRequest request = plan_request(config, ranks);
+  const MemoryPlan plan = agree_on_plan(
+      group, device, model, request,
+      plan_training(device, model, request,
+                    resumption ? resumption->pass_shape(config, device, ranks) : std::nullopt));
+  require_training_fit(plan, device);
+  warn_of_odd_settings(config, model.spec());
+  resolve(config, model.spec(), device, plan.shape);
+  check_sample_prompt(config, model.spec());
+  const Manifest start = starting_point(config, origin, std::move(from), data, device, ranks);
+  require_same_start(group, start);
+  data.check_tokens(start.progress.next_sample, config.train.batch);
+  log_setup(config, model, data, device, plan, start.progress);
+
+  Learner learner(*backend, model, plan.shape, group, config.optimizer.kind());
+  // Before the first step, since a run that cannot save should not begin. A new thread would take
+  // the first GPU, which of several need not be this rank's.
+  auto allocating = std::async(ranks == 1 ? std::launch::async : std::launch::deferred,
+                               [&] { return Snapshot(learner); });
+  origin.fill(learner, config.run.seed);
+  Snapshot snapshot = allocating.get();
+  if (resumption) resumption->log_changes(config, start.provenance);
+
+  folder.begin(config);
+  if (group.leads()) remember_tokenizer(config);
+  TrainingLoop(config, data, learner, snapshot, start, resumption.has_value()).run();
+}
+
+void train_or_explain(const Config& config, RankGroup& group) {
+  try {
+    train(config, group);
+  } catch (const WriteError& error) {
+    const std::vector<int64_t> steps = checkpoint_steps(config.run.dir);
+    throw RunError(error.what(), ". ",
+                   steps.empty()
+                       ? "There is no checkpoint yet"
+                       : concat("The earlier checkpoints are kept, up to step ", steps[0]),
+                   ": ", error.disk_full() ? "free some space" : "mend the cause",
+                   ", and run the same command again");
+  }
+}
+
+// The run.dir in a run's own config.yaml leads elsewhere once the run has moved, or from another
+// working directory.
+void require_own_folder(const ConfigSource& source, const Config& config) {
+  const std::filesystem::path file = expand_home(source.file);
+  const std::filesystem::path folder = folder_of(file);
+  if (file.filename() != "config.yaml" || is_same(folder, config.run.dir) ||
+      std::ranges::count(config.origin.overridden_keys, "run.dir") > 0 ||
+      checkpoint_steps(folder).empty()) {
+    return;
+  }
+  throw InputError(source.file, " belongs to the run in ", folder.string(), ", but its run.dir is ",
+                   config.run.dir, ". Add run.dir=", folder.string(),
+                   " to resume that run, or name the other folder on the command line");
+}
+
+}  // namespace
+
+int run_train(const TrainOptions& options) {
+  if (options.config.file.empty() && options.config.overrides.empty()) {
+    throw InputError("train needs a config, as in: rwkvtrain configs/small.yaml");
+  }
+  const Config config = load_config(options.config);
+  require_own_folder(options.config, config);
+  catch_stop_signals();
+  return run_on_ranks(options.ranks, config, train_or_explain);
+}
+
+}  // namespace rwkvtrain

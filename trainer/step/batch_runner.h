@@ -1,0 +1,104 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "data/tokens/batch.h"
+#include "model/language_model.h"
+#include "trainer/step/carried_rows.h"
+
+namespace rwkvtrain {
+
+// Device memory that only some runs need.
+struct OptionalBuffers {
+  bool resets = false;       // marks of where documents start, for packed batches
+  int64_t carried_rows = 0;  // rows whose recurrent state is kept from one step to the next
+  bool decoder = false;      // a Decoder in the Learner, for text samples during training
+
+  bool operator==(const OptionalBuffers&) const = default;
+};
+
+// How a batch goes through the model.
+struct PassShape {
+  int64_t micro_batch = 1;  // the sequences in one pass
+  int64_t context = 1;
+  bool recompute = false;
+  OptionalBuffers optional_buffers;
+
+  const char* recompute_name() const { return recompute ? "block" : "none"; }  // as in a config
+
+  bool operator==(const PassShape&) const = default;
+};
+
+struct LossSum {
+  double sum = 0;      // of cross-entropies
+  int64_t tokens = 0;  // targets that counted
+
+  double mean() const { return tokens > 0 ? sum / static_cast<double>(tokens) : 0; }
+
+  LossSum& operator+=(const LossSum& other) {
+    sum += other.sum;
+    tokens += other.tokens;
+    return *this;
+  }
+};
+
+// Feeds batches of any number of sequences to a model, a micro-batch at a time. The constructor
+// takes all the device memory that passes of the weights' purpose need.
+// With several ranks, each is given the whole batch and runs its share of the rows. The LossSum
+// that it returns then sums that share alone, but counts the targets of the whole batch.
+class BatchRunner {
+ public:
+  BatchRunner(const LanguageModel& model, const WeightStore& weights, const PassShape& shape);
+
+  // Starts each row from a zero state, and leaves the state that training carries untouched.
+  LossSum evaluate(const Batch& batch);
+
+  // Leaves the gradient of the batch's mean loss in the weights' gradients.
+  LossSum compute_gradients(const Batch& batch);
+
+  // Gives an operation for each stage of the backward pass. It runs in the last micro-batch alone,
+  // as soon as that stage's gradients are final. Call this before the first batch.
+  void after_final_gradients(std::vector<Op> by_stage) { after_stage_ = std::move(by_stage); }
+  void after_each_pass(std::function<void()> callback) { after_pass_ = std::move(callback); }
+
+  const PassShape& shape() const { return shape_; }
+  const std::optional<CarriedRows>& carried() const { return carried_; }
+  int64_t activation_bytes() const { return activations_.bytes(); }
+
+ private:
+  struct PassKind {
+    Purpose purpose = Purpose::Evaluation;
+    int64_t sequences = 0;
+    bool is_first = false;  // the first pass of a training step
+    bool runs_after_stage = false;
+
+    bool operator<(const PassKind& other) const {
+      return std::tie(purpose, sequences, is_first, runs_after_stage) <
+             std::tie(other.purpose, other.sequences, other.is_first, other.runs_after_stage);
+    }
+  };
+
+  void run_pass(const WeightStore& weights, Stack& stack, const PassKind& kind) const;
+  void restart_rows(const Batch& batch, int64_t begin, int64_t end) const;
+  LossSum run_batch(const Batch& batch, Purpose purpose);
+
+  const LanguageModel& model_;
+  const WeightStore& weights_;
+  PassShape shape_;
+  Buffer tokens_;
+  Buffer targets_;
+  Buffer resets_;
+  Buffer losses_;
+  Buffer loss_scale_;
+  Buffer activations_;
+  std::optional<CarriedRows> carried_;
+  std::vector<Op> after_stage_;
+  std::function<void()> after_pass_;
+  std::map<PassKind, std::function<void()>> recorded_passes_;
+};
+
+}  // namespace rwkvtrain
