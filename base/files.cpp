@@ -113,6 +113,15 @@ void MappedFile::release_pages() const {
   madvise(const_cast<char*>(data_.get()), size_, MADV_DONTNEED);
 }
 
+void read_in_pieces(const MappedFile& file, std::string_view bytes,
+                    const std::function<void(std::string_view)>& take) {
+  constexpr size_t kPieceBytes = size_t{1} << 20;
+  for (size_t at = 0; at < bytes.size(); at += kPieceBytes) {
+    take(bytes.substr(at, kPieceBytes));
+    file.release_pages();
+  }
+}
+
 WriteError::WriteError(const std::string& action, const fs::path& path, int error_number)
     : RunError("cannot ", action, " ", path.string(), ": ",
                means_disk_full(error_number) ? "the disk is full (" + cause_of(error_number) + ")"

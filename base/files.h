@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -30,6 +31,11 @@ class MappedFile {
   std::shared_ptr<const char> data_;
   int64_t size_ = 0;
 };
+
+// Hands over `bytes`, which lie in the file, in pieces, so that few of its pages are resident at
+// once.
+void read_in_pieces(const MappedFile& file, std::string_view bytes,
+                    const std::function<void(std::string_view)>& take);
 
 // A failure to create, write, flush or rename. The message names the file and the cause.
 class WriteError : public RunError {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/tensor/tensor.h"
+#include "base/integers.h"
 
 namespace rwkvtrain {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "base/bytes.h"
 #include "base/utf8.h"
-#include "data/tokens/token_file.h"
 
 namespace rwkvtrain {
 namespace {

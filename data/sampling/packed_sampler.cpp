@@ -2,9 +2,9 @@
 
 #include <mutex>
 
+#include "base/integers.h"
 #include "base/shuffle.h"
 #include "data/sampling/packing.h"
-#include "model/tensor/tensor.h"
 
 namespace rwkvtrain {
 namespace {

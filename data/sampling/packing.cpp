@@ -4,10 +4,10 @@
 #include <mutex>
 #include <numeric>
 
+#include "base/integers.h"
 #include "base/parallel.h"
 #include "base/shuffle.h"
 #include "data/sampling/bin_packing.h"
-#include "model/tensor/tensor.h"
 
 namespace rwkvtrain {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/integers.h"
 #include "base/shuffle.h"
 #include "data/sampling/packed_sampler.h"
-#include "model/tensor/tensor.h"
 
 namespace rwkvtrain {
 namespace {

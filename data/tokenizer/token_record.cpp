@@ -5,7 +5,6 @@
 
 #include "base/bytes.h"
 #include "base/hash.h"
-#include "data/tokens/token_file.h"
 
 namespace rwkvtrain {
 namespace {

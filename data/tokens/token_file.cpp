@@ -45,15 +45,6 @@ auto visit_type(TokenType type, Visitor visit) {
 
 }  // namespace
 
-void read_in_pieces(const MappedFile& file, std::string_view bytes,
-                    const std::function<void(std::string_view)>& take) {
-  constexpr size_t kPieceBytes = size_t{1} << 20;
-  for (size_t at = 0; at < bytes.size(); at += kPieceBytes) {
-    take(bytes.substr(at, kPieceBytes));
-    file.release_pages();
-  }
-}
-
 int64_t size_of(TokenType type) {
   return visit_type(type, [](auto token) { return int64_t{sizeof(token)}; });
 }

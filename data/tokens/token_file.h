@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 
@@ -22,11 +21,6 @@ struct TokenRange {
 enum class TokenType { U8 = 1, I8 = 2, I16 = 3, I32 = 4, I64 = 5, U16 = 8, U32 };
 
 int64_t size_of(TokenType type);
-
-// Hands over `bytes`, which lie in the file, in pieces, so that few of its pages are resident at
-// once.
-void read_in_pieces(const MappedFile& file, std::string_view bytes,
-                    const std::function<void(std::string_view)>& take);
 
 // Where the documents of a validated binidx start. The arrays point into the mapped .idx.
 struct DocumentIndex {

@@ -2,12 +2,10 @@
 
 #include <cstdint>
 
+#include "base/integers.h"
 #include "model/tensor/dtype.h"
 
 namespace rwkvtrain {
-
-constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
-constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
 
 // A row-major matrix in a backend's memory, which it does not own. Activations have a row for each
 // token. A default Tensor is absent, which is how optional operands are left out.

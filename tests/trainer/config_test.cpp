@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "tests/trainer/tiny_run.h"
 #include "trainer/config/keys.h"
+#include "trainer/load/model_source.h"
 
 namespace rwkvtrain::test {
 namespace {

@@ -8,6 +8,7 @@
 #include "trainer/bench/benchmark.h"
 #include "trainer/cli/bench_decode.h"
 #include "trainer/cli/results.h"
+#include "trainer/load/model_source.h"
 #include "trainer/run/training_plan.h"
 
 namespace rwkvtrain {

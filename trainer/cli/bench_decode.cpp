@@ -8,6 +8,7 @@
 #include "model/parameters/initialize.h"
 #include "trainer/cli/results.h"
 #include "trainer/generate/generator.h"
+#include "trainer/load/model_source.h"
 #include "trainer/step/memory_plan.h"
 
 namespace rwkvtrain {

@@ -15,7 +15,6 @@
 #include "trainer/config/keys.h"
 #include "trainer/config/presets.h"
 #include "trainer/config/yaml_reader.h"
-#include "trainer/load/model_source.h"
 
 namespace rwkvtrain {
 namespace {
@@ -198,10 +197,7 @@ ModelSpec with_shape_keys(ModelSpec spec, const ModelConfig& model) {
   return resolve_mixers(std::move(spec));
 }
 
-ModelSpec model_spec(const Config& config) {
-  if (!config.model.load.empty()) {
-    return model_spec(config, ModelFile(find_model_file(config.model.load)).spec());
-  }
+ModelSpec new_model_spec(const Config& config) {
   const ModelSpec defaults = default_spec(config.model.architecture.value_or(kRwkv7Architecture),
                                           config.model.width.value_or(768));
   ModelSpec spec = with_shape_keys(defaults, config.model);

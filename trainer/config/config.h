@@ -125,9 +125,9 @@ struct Config {
 // Checks every value, and reads no file but the config. Throws InputError.
 Config load_config(const ConfigSource& source);
 
-// The valid shape that the keys give, or that of model.load, with which they must then agree.
-ModelSpec model_spec(const Config& config);
-// The same, given the shape of model.load.
+// The valid shape that the keys give to new weights.
+ModelSpec new_model_spec(const Config& config);
+// The shape of model.load, which is `loaded`. Refuses shape keys that disagree with it.
 ModelSpec model_spec(const Config& config, const ModelSpec& loaded);
 // `spec`, with each shape key that is set applied to it.
 ModelSpec with_shape_keys(ModelSpec spec, const ModelConfig& model);

@@ -13,7 +13,7 @@
 namespace rwkvtrain {
 namespace {
 
-struct Choice {
+struct ChosenDevice {
   std::optional<cuda::Card> card;  // none for the CPU
   DType dtype = DType::F32;
   cuda::KernelFamily family = cuda::kNewestKernels;
@@ -52,7 +52,7 @@ cuda::KernelFamily choose_family(const std::string& kernels) {
   throw InputError("run.kernels is '", kernels, "'; choose auto, portable or sm80");
 }
 
-Choice choose(const DeviceRequest& request, const std::string& card_name) {
+ChosenDevice choose(const DeviceRequest& request, const std::string& card_name) {
   const auto card = card_name.empty() ? choose_card(request.device) : cuda::card_named(card_name);
   return {card, choose_dtype(request.precision, card), choose_family(request.kernels),
           request.precision == "fp8"};

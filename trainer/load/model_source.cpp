@@ -158,4 +158,9 @@ std::optional<int64_t> trained_context(const ModelFile& model) {
   return {};
 }
 
+ModelSpec model_spec(const Config& config) {
+  if (config.model.load.empty()) return new_model_spec(config);
+  return model_spec(config, ModelFile(find_model_file(config.model.load)).spec());
+}
+
 }  // namespace rwkvtrain

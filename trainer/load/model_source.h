@@ -5,6 +5,7 @@
 #include <string>
 
 #include "model/io/model_file.h"
+#include "trainer/config/config.h"
 
 // MODEL on the command line and in model.load: a run folder (its newest checkpoint), RUN/best (its
 // checkpoint with the lowest validation loss), a checkpoint folder, a Hugging Face folder, a
@@ -21,5 +22,8 @@ ModelFile open_model(const std::string& model);
 
 // data.context, for a model from one of our checkpoints.
 std::optional<int64_t> trained_context(const ModelFile& model);
+
+// The shape of model.load, or else the one that the keys give.
+ModelSpec model_spec(const Config& config);
 
 }  // namespace rwkvtrain
