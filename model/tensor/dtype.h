@@ -27,8 +27,7 @@ constexpr DType wide_type(DType dtype) { return dtype == DType::F64 ? DType::F64
 
 const char* name_of(DType dtype);  // "fp32", "bf16", ...
 
-// Converts host values, rounding to nearest even. Neither pointer need be aligned. F16 can only be
-// read.
+// Converts host values, rounding to nearest even. Neither pointer need be aligned.
 void convert(const void* source, DType from, void* target, DType to, int64_t count);
 
 }  // namespace rwkvtrain
