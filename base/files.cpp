@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utf8.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -12,6 +13,7 @@
 
 #include "base/hash.h"
 #include "base/staged_output.h"
+#include "base/utf8.h"
 
 namespace rwkvtrain {
 namespace {
@@ -48,20 +50,13 @@ class Descriptor {
 
 // The length of the printable character that starts `text`, or 0 if none does.
 size_t printable_length(std::string_view text) {
-  const auto byte = [&](size_t at) { return static_cast<unsigned char>(text[at]); };
-  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
-  if (byte(0) < 0xc2 || byte(0) > 0xf4) return 0;
-  const size_t length = 2 + (byte(0) >= 0xe0 ? 1 : 0) + (byte(0) >= 0xf0 ? 1 : 0);
-  if (text.size() < length) return 0;
-  uint32_t code = byte(0) & (0x7fU >> length);
-  for (size_t at = 1; at < length; ++at) {
-    if ((byte(at) & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte(at) & 0x3fU);
-  }
-  // Below U+00A0 are more control characters; below the other two, overlong forms.
-  constexpr uint32_t kLowest[] = {0xa0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return code >= kLowest[length - 2] && code <= 0x10ffff && !surrogate ? length : 0;
+  constexpr size_t kLongestCharacter = 4;
+  const std::string_view start = text.substr(0, kLongestCharacter);
+  if (valid_utf8_length(start) == 0) return 0;
+  const auto* end = start.begin();
+  const uint32_t code = utf8::next(end, start.end());
+  const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+  return is_control ? 0 : end - start.begin();
 }
 
 // Removes what a killed process left under the name. Writing to a link there would change its

@@ -1,5 +1,8 @@
 #include "base/text_file.h"
 
+#include <utf8.h>
+
+#include <algorithm>
 #include <array>
 
 #include "base/bytes.h"
@@ -90,26 +93,24 @@ std::string_view TextDecoder::fold_line_ends(std::string_view text, bool is_end)
 
 std::string_view TextDecoder::decode_utf16(std::string_view piece) {
   undecoded_ += piece;
-  const auto unit_at = [&](int64_t at) -> uint32_t {
-    const auto unit = load<uint16_t>(undecoded_.data() + at);
-    return encoding_ == Encoding::Utf16Big ? __builtin_bswap16(unit) : unit;
-  };
-  text_.clear();
-  int64_t at = 0;
-  for (; at + 2 <= std::ssize(undecoded_); at += 2) {
-    uint32_t code = unit_at(at);
-    if (code >= 0xd800 && code < 0xe000) {  // a surrogate pair
-      if (at + 4 > std::ssize(undecoded_)) break;
-      const uint32_t low = unit_at(at + 2);
-      if (code >= 0xdc00 || low < 0xdc00 || low >= 0xe000) refuse(decoded_bytes_ + at);
-      code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
-      at += 2;
-    }
-    if (code == '\n') ++line_;
-    append_utf8(text_, code);
+  std::u16string units(undecoded_.size() / 2, 0);
+  for (size_t at = 0; at < units.size(); ++at) {
+    const auto unit = load<uint16_t>(undecoded_.data(), static_cast<int64_t>(at));
+    units[at] = encoding_ == Encoding::Utf16Big ? __builtin_bswap16(unit) : unit;
   }
-  undecoded_.erase(0, at);
-  decoded_bytes_ += at;
+  // The first half of a surrogate pair waits for the next piece.
+  if (!units.empty() && (units.back() & 0xfc00) == 0xd800) units.pop_back();
+  text_.clear();
+  bool is_broken = false;
+  try {
+    utf8::utf16to8(units.begin(), units.end(), std::back_inserter(text_));
+  } catch (const utf8::exception&) {
+    is_broken = true;
+  }
+  line_ += std::ranges::count(text_, '\n');
+  if (is_broken) refuse(decoded_bytes_ + 2 * std::ssize(utf8::utf8to16(text_)));
+  undecoded_.erase(0, 2 * units.size());
+  decoded_bytes_ += 2 * std::ssize(units);
   return text_;
 }
 

@@ -17,7 +17,7 @@ size_t valid_utf8_length(std::string_view text);
 class Utf8Stream {
  public:
   std::string add(std::string_view bytes);
-  std::string_view finish();
+  std::string finish();
 
  private:
   std::string held_;  // the start of a character
