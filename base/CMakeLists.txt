@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(rwkvtrain_base STATIC ${sources})
-target_link_libraries(rwkvtrain_base PUBLIC Threads::Threads)
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(rwkvtrain_base PUBLIC Threads::Threads nlohmann_json::nlohmann_json)
 
 # Used as headers alone: the packages' CMake targets lead to shared libraries, and the binary should
 # need none of these on the machine that it is copied to.
@@ -14,7 +15,8 @@ set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ON
 if(RWKVTRAIN_SANITIZE)
   optimize_for_build_time(rwkvtrain_base)
 else()
-  set_source_files_properties(log.cpp output_guard.cpp staged_output.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  set_source_files_properties(json_line.cpp log.cpp output_guard.cpp staged_output.cpp
+                              PROPERTIES COMPILE_OPTIONS -O1)
 endif()
 # g++ 12 sees a false overlap in "literal" + std::string.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)

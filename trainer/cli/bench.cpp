@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iomanip>
 
+#include "base/json_line.h"
 #include "base/log.h"
 #include "trainer/bench/benchmark.h"
 #include "trainer/cli/bench_decode.h"
@@ -54,13 +55,10 @@ std::string timeline_table(const std::vector<TimelineEntry>& timeline) {
   return table;
 }
 
-JsonObject timeline_json(const std::vector<TimelineEntry>& timeline) {
-  JsonObject json;
+JsonFields timeline_json(const std::vector<TimelineEntry>& timeline) {
+  JsonFields json = JsonFields::object();
   for (const auto& [name, time] : timeline) {
-    json.object(name, JsonObject()
-                          .number("computed", time.ready)
-                          .number("start", time.start)
-                          .number("end", time.end));
+    json[name] = JsonFields{{"computed", time.ready}, {"start", time.start}, {"end", time.end}};
   }
   return json;
 }
@@ -98,23 +96,21 @@ void bench(const BenchOptions& options, const Config& config, RankGroup& group) 
   const double matmul_ms = result.operations.front().milliseconds;
 
   if (options.json) {
-    JsonObject operations;
+    JsonFields operations = JsonFields::object();
     for (const OperationTime& each : result.operations) {
-      operations.number(each.name, each.milliseconds);
+      operations[each.name] = each.milliseconds;
     }
-    print_result(JsonObject()
-                     .string("device", device.name)
-                     .string("precision", device.precision())
-                     .number("tokens_per_second", tokens_per_second)
-                     .number("step_ms", result.step_ms)
-                     .number("matmul_only_ms", matmul_ms)
-                     .integer("peak_memory_bytes", peak_bytes)
-                     .integer("ranks", ranks)
-                     .integer("micro_batch", plan.shape.micro_batch)
-                     .string("recompute", plan.shape.recompute_name())
-                     .object("operations_ms", operations)
-                     .object("timeline_ms", timeline_json(result.timeline))
-                     .text());
+    print_result(json_line({{"device", device.name},
+                            {"precision", device.precision()},
+                            {"tokens_per_second", tokens_per_second},
+                            {"step_ms", result.step_ms},
+                            {"matmul_only_ms", matmul_ms},
+                            {"peak_memory_bytes", peak_bytes},
+                            {"ranks", ranks},
+                            {"micro_batch", plan.shape.micro_batch},
+                            {"recompute", plan.shape.recompute_name()},
+                            {"operations_ms", operations},
+                            {"timeline_ms", timeline_json(result.timeline)}}));
     return;
   }
   const DeviceRates rates = measure_device(*backend);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/json_line.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "model/decoder.h"
@@ -74,15 +75,13 @@ int run_bench_decode(const BenchOptions& options) {
   const double token_ms = 1e3 / decoding.tokens_per_second();
   const double sampling_ms = 1e3 * picking_seconds / static_cast<double>(options.tokens);
   if (options.json) {
-    print_result(JsonObject()
-                     .string("device", device.name)
-                     .string("precision", device.precision())
-                     .number("tokens_per_second", decoding.tokens_per_second())
-                     .number("step_ms", token_ms)
-                     .number("sampling_ms", sampling_ms)
-                     .number("prefill_tokens_per_second", prefill.tokens_per_second())
-                     .integer("peak_memory_bytes", backend->peak_bytes())
-                     .text());
+    print_result(json_line({{"device", device.name},
+                            {"precision", device.precision()},
+                            {"tokens_per_second", decoding.tokens_per_second()},
+                            {"step_ms", token_ms},
+                            {"sampling_ms", sampling_ms},
+                            {"prefill_tokens_per_second", prefill.tokens_per_second()},
+                            {"peak_memory_bytes", backend->peak_bytes()}}));
     return 0;
   }
   print_result(concat("device           ", device.name, ", ", device.precision(),

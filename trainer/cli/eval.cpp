@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/json_line.h"
 #include "base/log.h"
 #include "data/corpus/data_tokenizer.h"
 #include "model/parameters/weights.h"
@@ -51,14 +52,12 @@ struct Scores {
 };
 
 std::string as_json(const Scores& scores) {
-  return JsonObject()
-      .number("loss", scores.loss.mean())
-      .integer("tokens", scores.loss.tokens)
-      .integer("context", scores.context)
-      .number("perplexity", scores.perplexity())
-      .number("bits_per_byte", scores.bits_per_byte())
-      .integer("bytes", scores.bytes)
-      .text();
+  return json_line({{"loss", scores.loss.mean()},
+                    {"tokens", scores.loss.tokens},
+                    {"context", scores.context},
+                    {"perplexity", scores.perplexity()},
+                    {"bits_per_byte", scores.bits_per_byte()},
+                    {"bytes", value_or_null(scores.bytes)}});
 }
 
 std::string as_text(const Scores& scores) {

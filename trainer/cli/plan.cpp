@@ -5,6 +5,7 @@
 #include <iomanip>
 
 #include "base/files.h"
+#include "base/json_line.h"
 #include "trainer/cli/results.h"
 #include "trainer/dist/shard_exchange.h"
 #include "trainer/load/model_source.h"
@@ -77,25 +78,23 @@ struct Facts {
 };
 
 std::string as_json(const Facts& facts) {
-  JsonObject parts;
-  for (const auto& [name, bytes] : memory_parts(facts.plan)) parts.integer(name, bytes);
-  return JsonObject()
-      .integer("parameters", facts.model.parameters().parameter_count())
-      .integer("steps", facts.steps())
-      .integer("tokens", facts.tokens())
-      .integer("sampler_prime", facts.data.prime)
-      .integer("samples_per_epoch", facts.data.samples_per_epoch)
-      .string("device", facts.device.name)
-      .string("precision", facts.device.precision())
-      .integer("micro_batch", facts.plan.shape.micro_batch)
-      .string("recompute", facts.plan.shape.recompute_name())
-      .integer("memory_bytes", facts.plan.total())
-      .object("memory_parts", parts)
-      .integer("device_memory_bytes", facts.device.memory_bytes)
-      .integer("checkpoint_bytes", facts.checkpoint_size())
-      .integer("ranks", facts.plan.ranks)
-      .integer("bytes_sent_per_step", facts.bytes_sent())
-      .text();
+  JsonFields parts = JsonFields::object();
+  for (const auto& [name, bytes] : memory_parts(facts.plan)) parts[name] = bytes;
+  return json_line({{"parameters", facts.model.parameters().parameter_count()},
+                    {"steps", facts.steps()},
+                    {"tokens", facts.tokens()},
+                    {"sampler_prime", value_or_null(facts.data.prime)},
+                    {"samples_per_epoch", value_or_null(facts.data.samples_per_epoch)},
+                    {"device", facts.device.name},
+                    {"precision", facts.device.precision()},
+                    {"micro_batch", facts.plan.shape.micro_batch},
+                    {"recompute", facts.plan.shape.recompute_name()},
+                    {"memory_bytes", facts.plan.total()},
+                    {"memory_parts", parts},
+                    {"device_memory_bytes", facts.device.memory_bytes},
+                    {"checkpoint_bytes", facts.checkpoint_size()},
+                    {"ranks", facts.plan.ranks},
+                    {"bytes_sent_per_step", facts.bytes_sent()}});
 }
 
 std::string as_table(const Facts& facts) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/json_line.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "base/signals.h"
@@ -88,23 +89,22 @@ std::string as_text(const Prepared& result) {
   return text;
 }
 
-JsonObject as_json(const PreparedSet& set) {
-  return JsonObject()
-      .string("prefix", printable(set.prefix, set.prefix.size()))
-      .integer("documents", set.documents)
-      .integer("tokens", set.tokens)
-      .integer("counted_tokens", set.counted_tokens);
+JsonFields as_json(const PreparedSet& set) {
+  return {{"prefix", printable(set.prefix, set.prefix.size())},
+          {"documents", set.documents},
+          {"tokens", set.tokens},
+          {"counted_tokens", set.counted_tokens}};
 }
 
 std::string as_json(const Prepared& result) {
-  JsonObject json = as_json(result.sets[0]);
-  if (result.sets.size() > 1) json.object("validation", as_json(result.sets[1]));
-  return json.integer("skipped_records", result.skipped_records.count)
-      .integer("skipped_files", result.foreign_files.count)
-      .integer("leaked_documents", result.leaked_documents)
-      .integer("preference_records", result.notes.preference_records)
-      .integer("unwanted_records", result.notes.unwanted_records)
-      .text();
+  JsonFields json = as_json(result.sets[0]);
+  if (result.sets.size() > 1) json["validation"] = as_json(result.sets[1]);
+  json.update(JsonFields{{"skipped_records", result.skipped_records.count},
+                         {"skipped_files", result.foreign_files.count},
+                         {"leaked_documents", result.leaked_documents},
+                         {"preference_records", result.notes.preference_records},
+                         {"unwanted_records", result.notes.unwanted_records}});
+  return json_line(json);
 }
 
 }  // namespace

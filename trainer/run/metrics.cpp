@@ -5,8 +5,8 @@
 #include <fstream>
 #include <utility>
 
+#include "base/json_line.h"
 #include "base/log.h"
-#include "trainer/cli/results.h"
 #include "trainer/run/user_files.h"
 
 namespace rwkvtrain {
@@ -94,17 +94,13 @@ Metrics::Metrics(const fs::path& run_dir, int64_t steps_done)
 }
 
 void Metrics::write(const StepMetrics& step) {
-  JsonObject line;
-  line.integer("step", step.step)
-      .number("loss", step.loss)
-      .number("lr", step.lr)
-      .number("grad_norm", step.gradient_norm)
-      .integer("tokens", step.tokens)
-      .number("tokens_per_second", step.tokens_per_second);
-  if (step.validation_loss) line.number("validation_loss", *step.validation_loss);
-  if (step.skipped) line.boolean("skipped", true);
-  if (std::exchange(just_resumed_, false)) line.boolean("resumed", true);
-  file_.write(line.text() + "\n");
+  JsonFields line{{"step", step.step},     {"loss", step.loss},
+                  {"lr", step.lr},         {"grad_norm", step.gradient_norm},
+                  {"tokens", step.tokens}, {"tokens_per_second", step.tokens_per_second}};
+  if (step.validation_loss) line["validation_loss"] = *step.validation_loss;
+  if (step.skipped) line["skipped"] = true;
+  if (std::exchange(just_resumed_, false)) line["resumed"] = true;
+  file_.write(json_line(line) + "\n");
 
   std::vector<Scalar> scalars{{"train/loss", step.loss},
                               {"train/lr", step.lr},
