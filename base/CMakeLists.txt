@@ -5,12 +5,14 @@ target_link_libraries(rwkvtrain_base PUBLIC Threads::Threads nlohmann_json::nloh
 
 # Used as headers alone: the packages' CMake targets lead to shared libraries, and the binary should
 # need none of these on the machine that it is copied to.
+find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
+target_include_directories(rwkvtrain_base SYSTEM PUBLIC ${FMT_INCLUDE_DIR})
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 find_path(UTFCPP_INCLUDE_DIR utf8/checked.h PATH_SUFFIXES utf8cpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(rwkvtrain_base SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR}
                                                          ${UTFCPP_INCLUDE_DIR})
-set_source_files_properties(log.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+set_source_files_properties(log.cpp text.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 
 if(RWKVTRAIN_SANITIZE)
   optimize_for_build_time(rwkvtrain_base)

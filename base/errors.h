@@ -3,29 +3,31 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/require.h"
 #include "base/text.h"
 
 namespace rwkvtrain {
 
-// Bad usage, config or input: exit status 2. The message names the cause and the remedy.
-class InputError : public std::runtime_error {
+// An error whose message is for the user. It takes the message, or a format and its arguments.
+class Error : public std::runtime_error {
  public:
-  template <class... Parts>
-  explicit InputError(const std::string& first, const Parts&... rest)
-      : std::runtime_error(concat(first, rest...)) {}
+  explicit Error(const std::string& message) : std::runtime_error(message) {}
+  template <class First, class... Rest>
+  Error(fmt::format_string<const First&, const Rest&...> format, const First& first,
+        const Rest&... rest)
+      : std::runtime_error(formatted(format, first, rest...)) {}
+};
+
+// Bad usage, config or input: exit status 2. The message names the cause and the remedy.
+class InputError : public Error {
+ public:
+  using Error::Error;
 };
 
 // A run that started and failed: exit status 1.
-class RunError : public std::runtime_error {
+class RunError : public Error {
  public:
-  template <class... Parts>
-  explicit RunError(const std::string& first, const Parts&... rest)
-      : std::runtime_error(concat(first, rest...)) {}
+  using Error::Error;
 };
-
-// States what only a bug of ours can make false. It is checked in every build.
-inline void require(bool holds, const char* what) {
-  if (!holds) throw std::logic_error(std::string("internal error: ") + what);
-}
 
 }  // namespace rwkvtrain

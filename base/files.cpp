@@ -41,10 +41,10 @@ class Descriptor {
 
 [[noreturn]] void refuse_unopened(const std::string& name, int error_number) {
   if (error_number == ENOENT || error_number == ENOTDIR) {
-    throw InputError(name, " does not exist; check the path",
+    throw InputError("{} does not exist; check the path{}", name,
                      name.starts_with('/') ? "" : ", which starts at the working directory");
   }
-  throw InputError("cannot read ", name, ": ", cause_of(error_number),
+  throw InputError("cannot read {}: {}{}", name, cause_of(error_number),
                    error_number == EACCES ? "; check its permissions and its folders'" : "");
 }
 
@@ -74,29 +74,33 @@ MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
   const Descriptor file(path_, O_RDONLY | O_NONBLOCK);  // opening a pipe would otherwise wait
   struct stat status {};
   if (file.number() < 0 || fstat(file.number(), &status) != 0) refuse_unopened(name, errno);
-  if (S_ISDIR(status.st_mode)) throw InputError(name, " is a folder; name a file in it");
+  if (S_ISDIR(status.st_mode)) throw InputError("{} is a folder; name a file in it", name);
   if (!S_ISREG(status.st_mode)) {
-    throw InputError(name, " is a pipe or a device; save its content to a file and name that");
+    throw InputError("{} is a pipe or a device; save its content to a file and name that", name);
   }
   size_ = status.st_size;
-  if (size_ == 0) throw InputError(name, " is empty; copy, download or create it again");
+  if (size_ == 0) throw InputError("{} is empty; copy, download or create it again", name);
 
   void* address = mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.number(), 0);
   // Some FUSE file systems allow only private mappings.
   if (address == MAP_FAILED)
     address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) {
-    throw InputError("cannot map ", name, " into memory: ", cause_of(errno),
-                     "; check `ulimit -v` and vm.max_map_count, or copy it to a local disk");
+    throw InputError(
+        "cannot map {} into memory: {}; check `ulimit -v` and vm.max_map_count, or copy it to a "
+        "local disk",
+        name, cause_of(errno));
   }
   data_.reset(static_cast<const char*>(address),
               [address, size = size_](const char*) { munmap(address, size); });
   if (size_ < 1024 && bytes().starts_with("version https://git-lfs.github.com/spec/")) {
-    throw InputError(name, " is a Git LFS pointer, not the file itself; run `git lfs pull`");
+    throw InputError("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
   }
   if (size_ < 1024 && bytes() == kPlaceholderText) {
-    throw InputError(name, " is incomplete: the `prepare` or `export` that was replacing it was ",
-                     "interrupted, or is still running; run that command again");
+    throw InputError(
+        "{} is incomplete: the `prepare` or `export` that was replacing it was interrupted, or is "
+        "still running; run that command again",
+        name);
   }
 }
 
@@ -118,7 +122,7 @@ void read_in_pieces(const MappedFile& file, std::string_view bytes,
 }
 
 WriteError::WriteError(const std::string& action, const fs::path& path, int error_number)
-    : RunError("cannot ", action, " ", path.string(), ": ",
+    : RunError("cannot {} {}: {}", action, path.string(),
                means_disk_full(error_number) ? "the disk is full (" + cause_of(error_number) + ")"
                                              : cause_of(error_number)),
       error_number_(error_number) {}

@@ -13,14 +13,20 @@ enum class LogLevel { Info, Warning, Error };
 
 void write_log(LogLevel level, const std::string& message);
 
-template <class... Parts>
-void log_info(const Parts&... parts) {
-  write_log(LogLevel::Info, concat(parts...));
+inline void log_info(const std::string& message) { write_log(LogLevel::Info, message); }
+
+template <class First, class... Rest>
+void log_info(fmt::format_string<const First&, const Rest&...> format, const First& first,
+              const Rest&... rest) {
+  log_info(formatted(format, first, rest...));
 }
 
-template <class... Parts>
-void log_warning(const Parts&... parts) {
-  write_log(LogLevel::Warning, concat(parts...));
+inline void log_warning(const std::string& message) { write_log(LogLevel::Warning, message); }
+
+template <class First, class... Rest>
+void log_warning(fmt::format_string<const First&, const Rest&...> format, const First& first,
+                 const Rest&... rest) {
+  log_warning(formatted(format, first, rest...));
 }
 
 // From now on only errors are written: for every rank but the first.

@@ -57,8 +57,9 @@ void OutputGuard::check_outside_checkpoints(const fs::path& path) const {
   for (fs::path folder : {resolve_path(path), resolve_path(folder_of(path))}) {
     for (; folder.has_relative_path(); folder = folder.parent_path()) {
       if (!is_checkpoint_folder(folder)) continue;
-      throw InputError(flag, ": ", path.string(), " is part of a checkpoint (", folder.string(),
-                       "), which `", command, "` never changes; choose another name");
+      throw InputError(
+          "{}: {} is part of a checkpoint ({}), which `{}` never changes; choose another name",
+          flag, path.string(), folder.string(), command);
     }
   }
 }
@@ -68,26 +69,32 @@ void OutputGuard::check_file(const fs::path& path, const IsOwn& is_own) const {
   const fs::path entry = entry_of(path);
   std::error_code ignored;
   if (fs::is_directory(entry, ignored)) {
-    throw InputError(flag, ": ", path.string(), " is a folder; choose another name");
+    throw InputError("{}: {} is a folder; choose another name", flag, path.string());
   }
   if (fs::is_other(entry, ignored)) {
-    throw InputError(flag, ": ", path.string(), " is a pipe or a device; name a file");
+    throw InputError("{}: {} is a pipe or a device; name a file", flag, path.string());
   }
   const bool exists = fs::exists(fs::symlink_status(entry, ignored));
   for (const fs::path& input : inputs) {
     const bool has_its_name = input.filename() == entry.filename() && entry_of(input) == entry;
     if (!has_its_name && !(exists && is_same(entry, input))) continue;
-    throw InputError(flag, ": ", path.string(), " would overwrite an input (", input.string(),
-                     "), which even --force does not allow; choose another name");
+    throw InputError(
+        "{}: {} would overwrite an input ({}), which even --force does not allow; choose another "
+        "name",
+        flag, path.string(), input.string());
   }
   if (!exists || force) return;
   if (fs::is_symlink(entry, ignored)) {
-    throw InputError(flag, ": ", path.string(), " is a symbolic link; choose another name, or add ",
-                     "--force to replace the link and keep the file that it points to");
+    throw InputError(
+        "{}: {} is a symbolic link; choose another name, or add --force to replace the link and "
+        "keep the file that it points to",
+        flag, path.string());
   }
   if (!is_recognised(entry, is_own)) {
-    throw InputError(flag, ": ", path.string(), " exists and is not an earlier output of `",
-                     command, "`; choose another name, or add --force to replace it");
+    throw InputError(
+        "{}: {} exists and is not an earlier output of `{}`; choose another name, or add --force "
+        "to replace it",
+        flag, path.string(), command);
   }
 }
 
@@ -101,8 +108,10 @@ void OutputGuard::check_temporary_folder(const fs::path& folder) const {
     return resolve_path(input).string().starts_with((entry / "").string());
   };
   if (fs::is_directory(status) && std::ranges::none_of(inputs, is_inside)) return;
-  throw InputError(flag, ": `", command, "` needs the name ", folder.string(),
-                   " for its temporary files; move what is there, or choose another name");
+  throw InputError(
+      "{}: `{}` needs the name {} for its temporary files; move what is there, or choose another "
+      "name",
+      flag, command, folder.string());
 }
 
 }  // namespace rwkvtrain

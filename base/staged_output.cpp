@@ -71,8 +71,8 @@ StagedOutput::StagedOutput(const fs::path& name, const OutputGuard& guard)
     create_folders(stage_);
     lock_ = take_lock(stage_ / kLockName);
     if (lock_ < 0) {
-      throw InputError(guard.flag, ": another rwkvtrain is writing ", name.string(),
-                       "; wait for it, or choose another name");
+      throw InputError("{}: another rwkvtrain is writing {}; wait for it, or choose another name",
+                       guard.flag, name.string());
     }
     needs_earlier_ = has_entry(stage_ / kEarlierFolder);
     remove_path(stage_ / kNewFolder);
@@ -80,7 +80,7 @@ StagedOutput::StagedOutput(const fs::path& name, const OutputGuard& guard)
   } catch (const WriteError& error) {
     if (lock_ >= 0) close(lock_);
     if (error.disk_full()) throw;
-    throw InputError(error.what(), "; choose another ", guard.flag);
+    throw InputError("{}; choose another {}", error.what(), guard.flag);
   }
 }
 
@@ -181,8 +181,9 @@ void StagedOutput::commit_set(const Names& keys, const Names& others) {
       move_in(earlier, changed_others);
       move_in(earlier, changed_keys);
     } catch (const WriteError&) {
-      throw RunError(error.what(), ". The earlier files could not be put back, and are kept in ",
-                     earlier.string(), "; run the command again");
+      throw RunError(
+          "{}. The earlier files could not be put back, and are kept in {}; run the command again",
+          error.what(), earlier.string());
     }
     needs_earlier_ = false;
     throw;

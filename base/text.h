@@ -1,22 +1,23 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cstdint>
-#include <sstream>
 #include <string>
 
 namespace rwkvtrain {
 
-// The parts written one after another, as a stream would print them.
-template <class... Parts>
-std::string concat(const Parts&... parts) {
-  std::ostringstream stream;
-  (stream << ... << parts);
-  return stream.str();
+std::string format_arguments(fmt::string_view format, fmt::format_args arguments);
+
+// fmt::format, compiled once in text.cpp. Debian has no static fmt, and its header-only form would
+// add seconds to every file.
+template <class... Arguments>
+std::string formatted(fmt::format_string<const Arguments&...> format,
+                      const Arguments&... arguments) {
+  return format_arguments(format, fmt::make_format_args(arguments...));
 }
 
-std::string fixed(double value, int decimals);       // 3.142
-std::string scientific(double value, int decimals);  // 3.1e-04
-std::string with_commas(int64_t value);              // 1,234,567
-std::string human_bytes(int64_t bytes);              // 1.50 GiB
+std::string with_commas(int64_t value);  // 1,234,567
+std::string human_bytes(int64_t bytes);  // 1.50 GiB
 
 }  // namespace rwkvtrain

@@ -55,12 +55,13 @@ bool looks_binary(std::string_view start) {
 
 void check_is_text(const MappedFile& file) {
   if (const char* verdict = foreign_format(file.bytes())) {
-    throw InputError(file.path().string(), " ", verdict);
+    throw InputError("{} {}", file.path().string(), verdict);
   }
   if (looks_binary(file.bytes())) {
-    throw InputError(file.path().string(), " is neither text (it has zero bytes) nor a token file ",
-                     "(its magic is \"", printable(file.bytes(), 4),
-                     "\"); name a binidx pair, an llm.c shard, or text saved as UTF-8");
+    throw InputError(
+        "{} is neither text (it has zero bytes) nor a token file (its magic is \"{}\"); name a "
+        "binidx pair, an llm.c shard, or text saved as UTF-8",
+        file.path().string(), printable(file.bytes(), 4));
   }
 }
 
@@ -119,8 +120,9 @@ void TextDecoder::finish() const {
 }
 
 void TextDecoder::refuse(int64_t at) const {
-  throw InputError(name_, " starts as UTF-16, but is broken at byte ", with_commas(at),
-                   ", in line ", line_, "; save it again as UTF-8");
+  throw InputError(
+      "{} starts as UTF-16, but is broken at byte {}, in line {}; save it again as UTF-8", name_,
+      with_commas(at), line_);
 }
 
 void read_text(const MappedFile& file, const std::function<void(std::string_view)>& take,

@@ -60,8 +60,8 @@ endfunction()
 
 # Parsing these is a third of the time that a file takes to compile.
 function(precompile_common_headers target)
-  set(headers algorithm array cmath filesystem functional map memory optional sstream string variant
-              vector ${ARGN})
+  set(headers algorithm array cmath filesystem fmt/core.h functional map memory optional string
+              variant vector ${ARGN})
   list(TRANSFORM headers REPLACE "(.+)" "<\\1>")
   target_precompile_headers(${target} PRIVATE ${headers})
   # With a precompiled <string>, g++ 12 and 13 see false overruns in moves of short strings.

@@ -45,9 +45,9 @@ Card card_named(const std::string& name) {
       return {wanted, card.capability,
               (card.mebibytes << 20) - context_bytes(card) - kReservedBytes};
     }
-    known += concat(known.empty() ? "" : ", ", card.name);
+    known += formatted("{}{}", known.empty() ? "" : ", ", card.name);
   }
-  throw InputError("--card '", name, "' is not a card that we know; choose from: ", known);
+  throw InputError("--card '{}' is not a card that we know; choose from: {}", name, known);
 }
 
 bool gpu_is_offered() {

@@ -7,8 +7,9 @@ namespace rwkvtrain::cuda {
 namespace {
 
 [[noreturn]] void refuse() {
-  throw InputError("this rwkvtrain was built without NCCL, so it trains on one GPU. For more, ",
-                   "install libnccl-dev or set NCCL_ROOT, and build again");
+  throw InputError(
+      "this rwkvtrain was built without NCCL, so it trains on one GPU. For more, install "
+      "libnccl-dev or set NCCL_ROOT, and build again");
 }
 
 }  // namespace

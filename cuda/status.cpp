@@ -6,7 +6,7 @@ namespace rwkvtrain::cuda {
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
-  throw RunError("CUDA failed while ", doing, ": ", cudaGetErrorString(status));
+  throw RunError("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
 }
 
 }  // namespace rwkvtrain::cuda

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/text.h"
 #include "model/mixers/registry.h"
 
 namespace rwkvtrain {
@@ -38,7 +39,7 @@ std::vector<Block> LanguageModel::declare_blocks() {
   std::vector<Block> blocks;
   blocks.reserve(spec_.layers);
   for (int64_t layer = 0; layer < spec_.layers; ++layer) {
-    const Declaration block = declaration(concat("blocks.", layer, "."), layer);
+    const Declaration block = declaration(formatted("blocks.{}.", layer), layer);
     blocks.emplace_back(find_mixer(spec_.mixer(layer)).make(block), block);
   }
   return blocks;
@@ -135,7 +136,7 @@ int64_t LanguageModel::backward_stage(const Parameter& parameter) const {
 
 std::string LanguageModel::describe_stage(int64_t stage) const {
   if (stage == 0) return "the head";
-  return stage <= spec_.layers ? concat("block ", spec_.layers - stage) : "embedding, vectors";
+  return stage <= spec_.layers ? formatted("block {}", spec_.layers - stage) : "embedding, vectors";
 }
 
 }  // namespace rwkvtrain

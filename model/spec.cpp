@@ -12,7 +12,7 @@ namespace {
 
 void check_range(const std::string& key, int64_t value, int64_t lowest, int64_t highest) {
   if (value >= lowest && value <= highest) return;
-  throw InputError(key, " is ", value, "; choose a value from ", lowest, " to ",
+  throw InputError("{} is {}; choose a value from {} to {}", key, value, lowest,
                    with_commas(highest));
 }
 
@@ -33,14 +33,17 @@ void validate_architecture(const ModelSpec& spec) {
   if (architecture.position_encoding == PositionEncoding::Learned) {
     check_range("model.positions", spec.positions, 1, 1 << 24);
   } else if (spec.positions != 0) {
-    throw InputError("model.positions is ", spec.positions, ", but only model.architecture gpt2 ",
-                     "learns positions; leave it out, and give the length as data.context");
+    throw InputError(
+        "model.positions is {}, but only model.architecture gpt2 learns positions; leave it out, "
+        "and give the length as data.context",
+        spec.positions);
   }
   if (architecture.allows_other_mixers) return;
   if (spec.shortest_pattern() == std::vector{architecture.default_mixer}) return;
-  throw InputError("model.architecture is ", architecture.name, ", whose every layer is ",
-                   architecture.default_mixer, "; leave out model.mixers, or set ",
-                   "model.architecture to rwkv7, which takes any pattern");
+  throw InputError(
+      "model.architecture is {}, whose every layer is {}; leave out model.mixers, or set "
+      "model.architecture to rwkv7, which takes any pattern",
+      architecture.name, architecture.default_mixer);
 }
 
 // "; mixers [rwkv7, gdn2]; gdn2 with key_heads 12, ..."
@@ -51,8 +54,9 @@ std::string describe_mixers(const ModelSpec& spec) {
   for (const Mixer& mixer : all_mixers()) {
     if (!spec.uses(mixer.name)) continue;
     for (const Mixer::Size& size : mixer.sizes) {
-      text += concat(&size == mixer.sizes.data() ? "; " + mixer.name + " with " : ", ", size.key,
-                     " ", spec.mixer_size(mixer.name, size.key));
+      text +=
+          formatted("{}{} {}", &size == mixer.sizes.data() ? "; " + mixer.name + " with " : ", ",
+                    size.key, spec.mixer_size(mixer.name, size.key));
     }
   }
   return text;
@@ -63,7 +67,7 @@ std::string describe_kind(const ModelSpec& spec) {
   if (spec.is_plain_rwkv7()) return "";
   const Architecture& architecture = find_architecture(spec.architecture);
   if (architecture.allows_other_mixers) return describe_mixers(spec);
-  return concat("; ", architecture.title, " with ", spec.positions, " positions");
+  return formatted("; {} with {} positions", architecture.title, spec.positions);
 }
 
 }  // namespace
@@ -108,14 +112,14 @@ void validate(const ModelSpec& spec) {
   check_range("model.ranks.value", spec.low_rank.value, 1, 1 << 16);
   check_range("model.ranks.gate", spec.low_rank.gate, 1, 1 << 16);
   if (spec.head_size % 8 != 0) {
-    throw InputError("model.head_size is ", spec.head_size,
-                     "; choose a multiple of 8 (every released model has 64)");
+    throw InputError("model.head_size is {}; choose a multiple of 8 (every released model has 64)",
+                     spec.head_size);
   }
   if (const int64_t excess = spec.width % spec.head_size; excess != 0) {
     const int64_t below = spec.width - excess;
-    throw InputError("model.width is ", spec.width,
-                     ", which is not a multiple of model.head_size (", spec.head_size, "); try ",
-                     below > 0 ? concat(below, " or ") : "", below + spec.head_size);
+    throw InputError("model.width is {}, which is not a multiple of model.head_size ({}); try {}{}",
+                     spec.width, spec.head_size, below > 0 ? formatted("{} or ", below) : "",
+                     below + spec.head_size);
   }
   validate_pattern(spec);
   validate_architecture(spec);
@@ -125,11 +129,12 @@ void validate(const ModelSpec& spec) {
 }
 
 std::string describe(const ModelSpec& spec) {
-  const std::string ranks = concat(", ranks ", spec.low_rank.decay, "/", spec.low_rank.rate, "/",
-                                   spec.low_rank.value, "/", spec.low_rank.gate);
-  return concat(spec.layers, spec.layers == 1 ? " layer" : " layers", " of width ", spec.width,
-                ", heads of ", spec.head_size, ", FFN ", spec.ffn_width, ", vocabulary ",
-                spec.vocab_size, spec.uses("rwkv7") ? ranks : "", describe_kind(spec));
+  const std::string ranks = formatted(", ranks {}/{}/{}/{}", spec.low_rank.decay,
+                                      spec.low_rank.rate, spec.low_rank.value, spec.low_rank.gate);
+  return formatted("{}{} of width {}, heads of {}, FFN {}, vocabulary {}{}{}", spec.layers,
+                   spec.layers == 1 ? " layer" : " layers", spec.width, spec.head_size,
+                   spec.ffn_width, spec.vocab_size, spec.uses("rwkv7") ? ranks : "",
+                   describe_kind(spec));
 }
 
 }  // namespace rwkvtrain

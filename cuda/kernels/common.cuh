@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "base/errors.h"
+#include "base/require.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/vec8.cuh"

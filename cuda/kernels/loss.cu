@@ -1,7 +1,7 @@
 #include <cfloat>
 #include <climits>
 
-#include "base/errors.h"
+#include "base/require.h"
 #include "cuda/kernels/common.cuh"
 
 namespace rwkvtrain::cuda {

@@ -1,4 +1,4 @@
-#include "base/errors.h"
+#include "base/require.h"
 #include "cuda/kernels/activation.cuh"
 
 // All the products of a MatVec in one kernel. A block takes some outputs of one product, and

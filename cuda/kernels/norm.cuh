@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "base/errors.h"
+#include "base/require.h"
 #include "cuda/kernels/common.cuh"
 #include "cuda/kernels/norm_layout.h"
 

@@ -13,7 +13,7 @@ namespace rwkvtrain::cuda {
 
 inline void check(cublasStatus_t status, const char* doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  throw RunError("cuBLAS failed while ", doing, ": ", cublasGetStatusString(status));
+  throw RunError("cuBLAS failed while {}: {}", doing, cublasGetStatusString(status));
 }
 
 inline cublasOperation_t operation(const Factor& factor) {

@@ -9,7 +9,9 @@
 namespace rwkvtrain::cuda {
 namespace {
 
-std::string version_text(int version) { return concat(version / 1000, ".", version % 1000 / 10); }
+std::string version_text(int version) {
+  return formatted("{}.{}", version / 1000, version % 1000 / 10);
+}
 
 std::string runtime_problem(cudaError_t status) {
   int driver = 0;
@@ -19,13 +21,16 @@ std::string runtime_problem(cudaError_t status) {
     return "no GPU is visible: see nvidia-smi and CUDA_VISIBLE_DEVICES";
   }
   if (status == cudaErrorInsufficientDriver || status == cudaErrorUnsupportedPtxVersion) {
-    return concat("the NVIDIA driver supports CUDA ", version_text(driver),
-                  ", and this rwkvtrain was built with ", build_description(),
-                  ". Update the driver, or delete build/ and run scripts/build with CUDACXX set to "
-                  "an nvcc that it supports. A Tesla K80 needs scripts/build-k80");
+    return formatted(
+        "the NVIDIA driver supports CUDA {}, and this rwkvtrain was built with {}. Update the "
+        "driver, or delete build/ and run scripts/build with CUDACXX set to an nvcc that it "
+        "supports. A Tesla K80 needs scripts/build-k80",
+        version_text(driver), build_description());
   }
-  return concat("CUDA cannot start: ", cudaGetErrorString(status),
-                ". See whether nvidia-smi works, and whether another program holds the GPU");
+  return formatted(
+      "CUDA cannot start: {}. See whether nvidia-smi works, and whether another program holds the "
+      "GPU",
+      cudaGetErrorString(status));
 }
 
 }  // namespace
@@ -56,10 +61,9 @@ CardSearch find_card() {
   cudaGetLastError();
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
     search.problem =
-        concat("this rwkvtrain (", build_description(), ") has no code for the ", properties.name,
-               " (sm_", capability, "). Run ",
-               capability < 75 ? "scripts/build-k80 (see docs/cards.md)" : "scripts/build",
-               " on this machine");
+        formatted("this rwkvtrain ({}) has no code for the {} (sm_{}). Run {} on this machine",
+                  build_description(), properties.name, capability,
+                  capability < 75 ? "scripts/build-k80 (see docs/cards.md)" : "scripts/build");
     return search;
   }
   if (status != cudaSuccess) {
@@ -75,14 +79,14 @@ CardSearch find_card() {
   // A new card can run a build for old ones, which has no bf16.
   if (card.has_bf16() && code.ptxVersion < 80) {
     card.capability = code.ptxVersion;
-    card.name += concat(" (running code built for sm_", code.ptxVersion, ")");
+    card.name += formatted(" (running code built for sm_{})", code.ptxVersion);
   }
   search.card = card;
   return search;
 }
 
 std::string build_description() {
-  return concat("CUDA ", version_text(CUDART_VERSION), " for ", RWKVTRAIN_CUDA_ARCHITECTURES);
+  return formatted("CUDA {} for {}", version_text(CUDART_VERSION), RWKVTRAIN_CUDA_ARCHITECTURES);
 }
 
 }  // namespace rwkvtrain::cuda

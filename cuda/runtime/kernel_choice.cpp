@@ -30,7 +30,7 @@ std::string KernelChoice::describe_choice(const Operation& op) const {
     name = row.kName;
     return true;
   });
-  return unmet.empty() ? name : concat(name, " (the tensor-core one needs ", unmet, ")");
+  return unmet.empty() ? name : formatted("{} (the tensor-core one needs {})", name, unmet);
 }
 
 // The model asks for these two before it has the operation's tensors. Rows read only the sizes.

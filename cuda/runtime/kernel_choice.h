@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/errors.h"
+#include "base/require.h"
 #include "cuda/backend.h"
 #include "cuda/runtime/kernel_table.h"
 

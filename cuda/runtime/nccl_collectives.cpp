@@ -13,8 +13,8 @@ namespace rwkvtrain::cuda {
 namespace {
 
 std::string describe(ncclResult_t result, const char* doing) {
-  return concat("NCCL failed while ", doing, ": ", nccl().get_error_string(result),
-                ". Run with NCCL_DEBUG=WARN to see why");
+  return formatted("NCCL failed while {}: {}. Run with NCCL_DEBUG=WARN to see why", doing,
+                   nccl().get_error_string(result));
 }
 
 void check_nccl(ncclResult_t result, const char* doing) {
@@ -117,7 +117,7 @@ class NcclCollectives final : public Collectives {
   template <class Call>
   void enqueue(const std::vector<OwnedTensor>& parts, const char* doing, const Call& call) {
     const std::lock_guard lock(mutex_);
-    if (communicator_ == nullptr) throw RunError("NCCL was aborted before ", doing);
+    if (communicator_ == nullptr) throw RunError("NCCL was aborted before {}", doing);
     if (origin_) timestamps_.push_back({timestamp(compute_)});
     order(compute_, stream());
     if (origin_) timestamps_.back()[1] = timestamp(stream());

@@ -9,8 +9,10 @@ namespace rwkvtrain::cuda {
 namespace {
 
 [[noreturn]] void refuse() {
-  throw InputError("several GPUs need NCCL, which cannot be loaded (", dlerror(),
-                   "). Install libnccl2, or add its folder to LD_LIBRARY_PATH");
+  throw InputError(
+      "several GPUs need NCCL, which cannot be loaded ({}). Install libnccl2, or add its folder to "
+      "LD_LIBRARY_PATH",
+      dlerror());
 }
 
 template <class Function>

@@ -65,14 +65,14 @@ void Corpus::add(const TokenFile& file, std::span<const Source> sources) {
   if (sources.front().is_text()) {
     for (int64_t number = 0; number < documents; ++number) {
       const TokenRange tokens = file.document(number);
-      sources_.push_back({concat(key_, " (", sources[number].name, ")"),
+      sources_.push_back({formatted("{} ({})", key_, sources[number].name),
                           {first_token + tokens.start, tokens.count},
                           first_document + number,
                           1,
                           true});
     }
   } else {
-    sources_.push_back({concat(key_, " (", sources.front().name, ")"),
+    sources_.push_back({formatted("{} ({})", key_, sources.front().name),
                         {first_token, file.tokens},
                         first_document,
                         documents});
@@ -90,9 +90,9 @@ Extent Corpus::whole() const { return {key_, {0, tokens()}, 0, document_starts_.
 
 std::string Corpus::describe() const {
   const int64_t count = has_document_index() ? documents() : std::ssize(shards_);
-  return concat(with_commas(tokens()), " tokens in ", with_commas(count),
-                has_document_index() ? " document" : " file", count == 1 ? "" : "s",
-                has_mask_ ? ", with a loss mask" : "");
+  return formatted("{} tokens in {}{}{}{}", with_commas(tokens()), with_commas(count),
+                   has_document_index() ? " document" : " file", count == 1 ? "" : "s",
+                   has_mask_ ? ", with a loss mask" : "");
 }
 
 void Corpus::read(TokenRange range, int32_t* ids) const {
@@ -114,8 +114,10 @@ void Corpus::mask_targets(TokenRange range, int32_t* targets) const {
 
 int64_t Corpus::documents() const {
   if (has_document_index()) return document_starts_.back();
-  throw InputError(shard_without_index_, " is an llm.c shard, which has no document index",
-                   "; set data.order to cubic or sequential, or use binidx files");
+  throw InputError(
+      "{} is an llm.c shard, which has no document index; set data.order to cubic or sequential, "
+      "or use binidx files",
+      shard_without_index_);
 }
 
 void Corpus::visit_documents(int64_t first, int64_t count,

@@ -7,15 +7,17 @@ namespace rwkvtrain {
 std::unique_ptr<Tokenizer> open_tokenizer_for(const std::string& name, int64_t vocab_size) {
   std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(name);
   if (vocab_size >= tokenizer->vocab_size()) return tokenizer;
-  throw InputError("the tokenizer ", name, " has ", tokenizer->vocab_size(),
-                   " ids, but model.vocab_size is ", vocab_size, "; raise it to at least ",
-                   tokenizer->vocab_size(), ", or choose the model's own tokenizer");
+  throw InputError(
+      "the tokenizer {} has {} ids, but model.vocab_size is {}; raise it to at least {}, or choose "
+      "the model's own tokenizer",
+      name, tokenizer->vocab_size(), vocab_size, tokenizer->vocab_size());
 }
 
 std::string describe_tokenizer(const Tokenizer& tokenizer, const std::string& name) {
   if (tokenizer.kind() == TokenizerKind::Bytes) return "the byte tokenizer";
-  return concat(tokenizer.kind() == TokenizerKind::World ? "a World" : "a BPE", " vocabulary of ",
-                with_commas(tokenizer.vocab_size()), " ids (", name, ")");
+  return formatted("{} vocabulary of {} ids ({})",
+                   tokenizer.kind() == TokenizerKind::World ? "a World" : "a BPE",
+                   with_commas(tokenizer.vocab_size()), name);
 }
 
 std::string recorded_tokenizer(const std::vector<Source>& sources) {
@@ -44,19 +46,19 @@ int32_t DataTokenizer::end_of_document() const {
 const Tokenizer& DataTokenizer::for_text(const std::string& text_name) const {
   if (tokenizer_) return *tokenizer_;
   const char* setting = key_.starts_with("--") ? "--tokenizer " : "data.tokenizer=";
-  throw InputError(key_, ": ", text_name,
-                   " is text, and no tokenizer is known for a vocabulary of ", vocab_size_,
-                   "; give token files from `rwkvtrain prepare`, or add ", setting,
-                   "VOCABULARY_FILE or ", setting, "bytes");
+  throw InputError(
+      "{}: {} is text, and no tokenizer is known for a vocabulary of {}; give token files from "
+      "`rwkvtrain prepare`, or add {}VOCABULARY_FILE or {}bytes",
+      key_, text_name, vocab_size_, setting, setting);
 }
 
 void DataTokenizer::check(const TokenRecord& record, const std::string& file_name) const {
   if (record.vocabulary_hash == vocabulary_hash_) return;
-  throw InputError(key_, ": ", file_name, " was prepared with ",
-                   describe_tokenizer(*record.open_tokenizer(), record.path.string()),
-                   ", but the tokenizer of the model or of the other data is ",
-                   describe_tokenizer(*tokenizer_, name_),
-                   ", and their ids differ. Prepare it again with --tokenizer ", name_);
+  throw InputError(
+      "{}: {} was prepared with {}, but the tokenizer of the model or of the other data is {}, and "
+      "their ids differ. Prepare it again with --tokenizer {}",
+      key_, file_name, describe_tokenizer(*record.open_tokenizer(), record.path.string()),
+      describe_tokenizer(*tokenizer_, name_), name_);
 }
 
 }  // namespace rwkvtrain

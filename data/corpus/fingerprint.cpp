@@ -48,7 +48,8 @@ bool Fingerprint::matches(const Fingerprint& other) const {
 }
 
 std::string Fingerprint::describe() const {
-  return concat(with_commas(tokens), " tokens with hash ", to_hex(hash ^ contents.value_or(0)));
+  return formatted("{} tokens with hash {}", with_commas(tokens),
+                   to_hex(hash ^ contents.value_or(0)));
 }
 
 int64_t token_file_bytes(const Corpus& corpus) {

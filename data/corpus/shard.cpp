@@ -42,7 +42,7 @@ std::shared_ptr<const TokenFile> Shard::open() const {
   if (kept_open_) return kept_open_;
   auto file = std::make_shared<TokenFile>(open_token_file(source_));
   if (modification_time(source_) == modified_) return file;
-  throw InputError(file->name, " has changed since it was first read; put the earlier file back");
+  throw InputError("{} has changed since it was first read; put the earlier file back", file->name);
 }
 
 }  // namespace rwkvtrain

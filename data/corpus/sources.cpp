@@ -32,8 +32,8 @@ Source builtin_source(const std::string& name, const std::string& key) {
   if (name == "builtin:sample-validation") {
     return {Kind::BuiltinText, name, sample_validation_text()};
   }
-  throw InputError(key, " is ", printable(name),
-                   "; the built-in texts are builtin:sample and builtin:sample-validation");
+  throw InputError("{} is {}; the built-in texts are builtin:sample and builtin:sample-validation",
+                   key, printable(name));
 }
 
 // A name that ends in .bin or .idx is never taken for text, whatever the file holds.
@@ -48,8 +48,10 @@ Source recognise_file(const std::string& path, const CorpusOptions& options) {
   const MappedFile file(path);
   if (looks_like_llmc_shard(file.bytes())) return {Kind::LlmcShard, path};
   if (is_bin) {
-    throw InputError(path, " has no ", prefix, ".idx beside it, and lacks the magic of an llm.c ",
-                     "shard; put its .idx there, or tokenize the data again");
+    throw InputError(
+        "{} has no {}.idx beside it, and lacks the magic of an llm.c shard; put its .idx there, or "
+        "tokenize the data again",
+        path, prefix);
   }
   constexpr size_t kSniffedBytes = 4096;
   if (options.data_version > 1 &&
@@ -66,10 +68,10 @@ Source recognise(const std::string& path, const CorpusOptions& options) {
     return recognise_file(path + (is_present(path + ".idx") ? ".idx" : ".bin"), options);
   }
   if (fs::is_directory(status)) {
-    throw InputError(path,
-                     " is a folder; tokenize its texts with `rwkvtrain prepare`, or name its token "
-                     "files with a glob such as \"",
-                     (fs::path(path) / "*.bin").string(), "\"");
+    throw InputError(
+        "{} is a folder; tokenize its texts with `rwkvtrain prepare`, or name its token files with "
+        "a glob such as \"{}\"",
+        path, (fs::path(path) / "*.bin").string());
   }
   return recognise_file(path, options);
 }
@@ -95,9 +97,10 @@ void check_braces(const std::string& pattern) {
     is_over = open.back().after_last_comma > kMaxAlternatives;
   }
   if (!is_over) return;
-  throw InputError("the braces in ", printable(pattern), " are past the limit of ", kMaxBraces,
-                   " pairs and ", with_commas(kMaxAlternatives),
-                   " alternatives; use * or ? in their place");
+  throw InputError(
+      "the braces in {} are past the limit of {} pairs and {} alternatives; use * or ? in their "
+      "place",
+      printable(pattern), kMaxBraces, with_commas(kMaxAlternatives));
 }
 
 std::vector<std::string> glob_matches(const std::string& pattern) {
@@ -142,8 +145,9 @@ std::vector<Source> sources_matching(const std::string& pattern, const CorpusOpt
       sources.push_back(std::move(source));
   }
   if (!sources.empty()) return sources;
-  throw InputError(options.key, ": no file matches ", pattern,
-                   "; check the pattern (a relative one starts at the working directory)");
+  throw InputError(
+      "{}: no file matches {}; check the pattern (a relative one starts at the working directory)",
+      options.key, pattern);
 }
 
 // Takes out what data.validation names, and each PREFIX-val whose PREFIX is there too.
@@ -164,12 +168,14 @@ void leave_out_validation(std::vector<Source>& matches, const std::string& patte
     return is_held_out;
   });
   if (matches.empty()) {
-    throw InputError(options.key, ": every file that matches ", pattern,
-                     " is also in data.validation; give the two keys different files");
+    throw InputError(
+        "{}: every file that matches {} is also in data.validation; give the two keys different "
+        "files",
+        options.key, pattern);
   }
   if (left_out == 0) return;
-  options.log(concat(options.key, ": ", pattern, " leaves out the validation data ", first,
-                     left_out > 1 ? concat(" and ", left_out - 1, " more") : ""));
+  options.log(formatted("{}: {} leaves out the validation data {}{}", options.key, pattern, first,
+                        left_out > 1 ? formatted(" and {} more", left_out - 1) : ""));
 }
 
 }  // namespace
@@ -177,8 +183,8 @@ void leave_out_validation(std::vector<Source>& matches, const std::string& patte
 std::vector<Source> find_sources(const std::vector<std::string>& entries,
                                  const CorpusOptions& options) {
   if (entries.empty() || std::count(entries.begin(), entries.end(), "") > 0) {
-    throw InputError(options.key,
-                     " names no file; give token files, a text file or builtin:sample");
+    throw InputError("{} names no file; give token files, a text file or builtin:sample",
+                     options.key);
   }
   std::vector<Source> sources;
   for (const std::string& entry : entries) {

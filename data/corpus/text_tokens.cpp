@@ -34,8 +34,8 @@ class Utf8Check {
 
   void finish() const {
     if (rest_.empty()) return;
-    throw InputError(name_, " line ", line_, " is not valid UTF-8, at \"", printable(rest_, 12),
-                     "\"; convert the file with iconv");
+    throw InputError(R"({} line {} is not valid UTF-8, at "{}"; convert the file with iconv)",
+                     name_, line_, printable(rest_, 12));
   }
 
  private:
@@ -72,7 +72,8 @@ class Tokenization {
 
   std::string name() const {
     if (sources_.size() == 1) return sources_.front().name;
-    return concat(sources_.front().name, " and the texts after it (", sources_.size(), " in all)");
+    return formatted("{} and the texts after it ({} in all)", sources_.front().name,
+                     sources_.size());
   }
 
   // The mapping keeps the tokens readable after their files are removed.
@@ -86,18 +87,18 @@ class Tokenization {
   }
 
   TokenFile in_text_folder(int64_t part) const {
-    const std::string stem = concat(options_.key, "-text", part, "-");
+    const std::string stem = formatted("{}-text{}-", options_.key, part);
     const std::string prefix = (options_.text_folder / (stem + to_hex(hash_sources()))).string();
     try {
       return open_binidx(prefix);
     } catch (const InputError&) {
       if (!options_.may_change_text_folder) {
-        options_.log(concat("tokenizing ", name(), " for this start only"));
+        options_.log(formatted("tokenizing {} for this start only", name()));
         return without_trace();
       }
     }
     remove_earlier_tokens(options_.text_folder, stem);
-    options_.log(concat("tokenizing ", name(), " into ", options_.text_folder.string()));
+    options_.log(formatted("tokenizing {} into {}", name(), options_.text_folder.string()));
     create_folders(options_.text_folder);
     return write(prefix);
   }
@@ -144,8 +145,8 @@ class Tokenization {
       for (const std::string& line : describe_notes(prepared.notes))
         options_.log(name() + ": " + line);
     } catch (const InputError& error) {
-      throw InputError(options_.key,
-                       " is read as `rwkvtrain prepare` would read it: ", error.what());
+      throw InputError("{} is read as `rwkvtrain prepare` would read it: {}", options_.key,
+                       error.what());
     }
   }
 

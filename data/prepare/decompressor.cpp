@@ -14,7 +14,7 @@ namespace rwkvtrain {
 namespace {
 
 [[noreturn]] void refuse(const std::string& name, const char* format, const char* cause) {
-  throw InputError(name, " is damaged (", format, ": ", cause, "); copy or download it again");
+  throw InputError("{} is damaged ({}: {}); copy or download it again", name, format, cause);
 }
 
 class Gzip final : public Decompressor {

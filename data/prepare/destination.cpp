@@ -18,8 +18,8 @@ std::string prefix_of(const PrepareOptions& options) {
   fs::path path = expand_home(options.output);
   if (path.extension() == ".bin" || path.extension() == ".idx") path.replace_extension();
   if (!path.has_filename() || path.filename() == "." || path.filename() == "..") {
-    throw InputError("--output is \"", options.output, "\", which names no file; give a prefix, ",
-                     "such as ", (path / "tokens").string());
+    throw InputError(R"(--output is "{}", which names no file; give a prefix, such as {})",
+                     options.output, (path / "tokens").string());
   }
   return path.string();
 }
@@ -95,11 +95,11 @@ void PrepareDestination::inspect_earlier_validation() {
   } else if (is_present(validation + ".idx")) {
     foreign_validation_ = validation;
     if (!is_present(prefix_ + ".idx") || was_interrupted || record_of(prefix_)) return;
-    throw InputError("--output: ", prefix_, " and ", validation,
-                     " are not known as earlier outputs ", "of `prepare`, and a new ", prefix_,
-                     " may hold the documents of ", validation,
-                     ". Choose another name; or add --force, and either delete ", validation,
-                     " or replace it too with --validation");
+    throw InputError(
+        "--output: {} and {} are not known as earlier outputs of `prepare`, and a new {} may hold "
+        "the documents of {}. Choose another name; or add --force, and either delete {} or replace "
+        "it too with --validation",
+        prefix_, validation, prefix_, validation, validation);
   }
 }
 

@@ -32,10 +32,11 @@ std::string place_in(const Piece::Record& record, std::string_view before) {
   const size_t last_break = before.rfind('\n');
   const size_t column = last_break == std::string_view::npos ? record.column + before.size()
                                                              : before.size() - last_break - 1;
-  return concat("line ", record.line + std::count(before.begin(), before.end(), '\n'),
-                column < kColumnsInSight
-                    ? ""
-                    : concat(" (at its byte ", with_commas(static_cast<int64_t>(column) + 1), ")"));
+  return formatted(
+      "line {}{}", record.line + std::count(before.begin(), before.end(), '\n'),
+      column < kColumnsInSight
+          ? ""
+          : formatted(" (at its byte {})", with_commas(static_cast<int64_t>(column) + 1)));
 }
 
 }  // namespace
@@ -59,8 +60,8 @@ EncodedPiece encode_piece(const Piece& piece, const Tokenizer& tokenizer,
     const auto reject = [&](size_t offset, const std::string& message) {
       // Finding the place takes as long as the line is.
       const bool named = out.broken_records.names_next();
-      out.broken_records.add(piece.file, " ", named ? place_in(record, json.substr(0, offset)) : "",
-                             " ", message);
+      out.broken_records.add(formatted(
+          "{} {} {}", piece.file, named ? place_in(record, json.substr(0, offset)) : "", message));
     };
     read_records(json, options, out.notes, encode_record, reject);
   }

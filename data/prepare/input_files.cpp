@@ -28,7 +28,7 @@ std::string name_some(const std::vector<std::string>& names) {
     text += (i > 0 ? ", " : "") + printable(names[i], 200);
   }
   const int64_t more = std::ssize(names) - kNamed;
-  return more > 0 ? concat(text, " and ", with_commas(more), " more") : text;
+  return more > 0 ? formatted("{} and {} more", text, with_commas(more)) : text;
 }
 
 bool holds_text(const InputFile& file) {
@@ -54,18 +54,17 @@ void check_not_mostly_containers(const fs::path& folder, const std::vector<Folde
   }
   if (containers.files > texts && 2 * containers.files >= all.files &&
       2 * containers.bytes > all.bytes) {
-    throw InputError("most of the folder ", folder.string(),
-                     " is in files that `prepare` cannot read (", name_some(names),
-                     "); unpack them or extract their text, or leave them out ",
-                     "with --skip-broken");
+    throw InputError(
+        "most of the folder {} is in files that `prepare` cannot read ({}); unpack them or extract "
+        "their text, or leave them out with --skip-broken",
+        folder.string(), name_some(names));
   }
 }
 
 void add_folder(const fs::path& folder, const PrepareOptions& options,
                 std::vector<Candidate>& all) {
   const std::vector<FolderFile> files = list_folder(folder);
-  if (files.empty())
-    throw InputError("the folder ", folder.string(), " holds no text or JSON file");
+  if (files.empty()) throw InputError("the folder {} holds no text or JSON file", folder.string());
   const FolderRoles roles = assign_roles(folder, files, options.format != "text");
   if (!options.skip_broken) check_not_mostly_containers(folder, files);
   bool has_data = false;
@@ -83,9 +82,10 @@ void add_folder(const fs::path& folder, const PrepareOptions& options,
     has_data = (kind <= FileKind::Text && reader_decides) || holds_text(all.back().file);
   }
   if (has_data) return;
-  throw InputError("the folder ", folder.string(), " holds no text or JSON to train on, only ",
-                   name_some(names), ". A README and a test or validation split are read for ",
-                   "training only if you name the file");
+  throw InputError(
+      "the folder {} holds no text or JSON to train on, only {}. A README and a test or validation "
+      "split are read for training only if you name the file",
+      folder.string(), name_some(names));
 }
 
 void add_input(const std::string& input, const PrepareOptions& options,
@@ -93,7 +93,7 @@ void add_input(const std::string& input, const PrepareOptions& options,
   if (input == "-") return all.push_back({{input}});
   const fs::path path = expand_home(input);
   if (!fs::exists(path)) {
-    throw InputError(input, " does not exist; check the path",
+    throw InputError("{} does not exist; check the path{}", input,
                      path.is_absolute() ? "" : ", which starts at the working directory");
   }
   if (fs::is_directory(path)) return add_folder(path, options, all);
@@ -149,8 +149,9 @@ InputFiles list_input_files(const PrepareOptions& options) {
     try {
       add_input(input, options, candidates);
     } catch (const fs::filesystem_error& error) {
-      throw InputError("cannot read ", error.path1().empty() ? input : error.path1().string(), ": ",
-                       error.code().message(), "; check the permissions and links there");
+      throw InputError("cannot read {}: {}; check the permissions and links there",
+                       error.path1().empty() ? input : error.path1().string(),
+                       error.code().message());
     }
   }
   const std::map<FileId, const Candidate*> chosen = choose_names(candidates);

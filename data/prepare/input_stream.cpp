@@ -34,7 +34,7 @@ InputStream::InputStream(const InputFile& file, std::function<void()> check_stop
 
 void InputStream::refuse_unreadable() const {
   const int error_number = errno;
-  throw InputError("cannot read ", name_, ": ", std::generic_category().message(error_number),
+  throw InputError("cannot read {}: {}{}", name_, std::generic_category().message(error_number),
                    error_number == EACCES ? "; check its permissions and its folders'" : "");
 }
 
@@ -68,8 +68,9 @@ std::string_view InputStream::read_plain() {
     filled += written;
     if (!input_ended || written > 0) continue;
     if (decompressor_->may_end_here()) break;
-    throw InputError(name_, " is cut off: its compressed data ends early, at byte ",
-                     with_commas(stored_bytes_read_), "; copy or download it again");
+    throw InputError(
+        "{} is cut off: its compressed data ends early, at byte {}; copy or download it again",
+        name_, with_commas(stored_bytes_read_));
   }
   return std::string_view(plain_).substr(0, filled);
 }
@@ -78,7 +79,7 @@ bool InputStream::read(std::string& text) {
   const std::string_view plain = read_plain();
   if (!std::exchange(started_, true)) {
     if (plain.size() < 1024 && plain.starts_with("version https://git-lfs.github.com/spec/")) {
-      throw InputError(name_, " is a Git LFS pointer, not the file itself; run `git lfs pull`");
+      throw InputError("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name_);
     }
     why_not_text_ = foreign_format(plain);
     if (why_not_text_ == nullptr && looks_binary(plain)) {

@@ -25,8 +25,9 @@ class LineSplitter final : public Splitter {
     while (more && text.size() < kPieceBytes) more = stream_.read(text);
     for (size_t searched = 0; more && text.find('\n', searched) == kNone;) {
       if (text.size() > kMaxRecordBytes) {
-        piece.broken_records.add(piece.file, " line ", line_, " is longer than ",
-                                 human_bytes(kMaxRecordBytes), "; split it, or give it as text");
+        piece.broken_records.add(
+            formatted("{} line {} is longer than {}; split it, or give it as text", piece.file,
+                      line_, human_bytes(kMaxRecordBytes)));
         in_long_line_ = true;
         return true;
       }
@@ -96,13 +97,16 @@ class BracketSplitter final : public Splitter {
     rest_ = text.substr(add_records(piece));
 
     if (rest_.size() > kMaxRecordBytes || (!more && !rest_.empty())) {
-      throw InputError(piece.file, " line ", line_, ": the record that starts here ",
-                       more ? "is longer than " + human_bytes(kMaxRecordBytes) : "never ends",
-                       "; check its brackets, and that the file is whole");
+      throw InputError(
+          "{} line {}: the record that starts here {}; check its brackets, and that the file is "
+          "whole",
+          piece.file, line_,
+          more ? "is longer than " + human_bytes(kMaxRecordBytes) : "never ends");
     }
     if (!more && in_array_) {
-      throw InputError(piece.file, " line ", line_ - 1, ": the file ends before the array's \"]\"",
-                       "; check that the file is whole");
+      throw InputError(
+          R"({} line {}: the file ends before the array's "]"; check that the file is whole)",
+          piece.file, line_ - 1);
     }
     return more;
   }

@@ -19,11 +19,11 @@ double share_of(int64_t part, int64_t whole) {
 }
 
 [[noreturn]] void refuse_to_split(const DocumentStore& store) {
-  throw InputError("--validation cannot split the only document",
-                   store.documents() > 1 ? concat(" (the input has ",
-                                                  with_commas(store.documents()), " copies of it)")
-                                         : ", which is a chat or too short",
-                   "; add data, or leave the option out");
+  throw InputError(
+      "--validation cannot split the only document{}; add data, or leave the option out",
+      store.documents() > 1
+          ? formatted(" (the input has {} copies of it)", with_commas(store.documents()))
+          : ", which is a chat or too short");
 }
 
 }  // namespace
@@ -183,14 +183,16 @@ void PrepareOutput::hold_out_the_given_split(const Report& report) {
     validation_->copy(*given_split_, document);
   });
   if (hashes.empty()) {
-    throw InputError("the folder's validation split holds no document; check that it is whole, ",
-                     "or name the training files");
+    throw InputError(
+        "the folder's validation split holds no document; check that it is whole, or name the "
+        "training files");
   }
   deal_documents(find_copies(*store_, std::move(hashes)), nullptr, report);
   leaked_documents_ = store_->documents() - train_.set.documents;
   if (train_.set.documents == 0) {
-    throw InputError("every training document is in the folder's validation split too; name the ",
-                     "training files, and add --validation to split them");
+    throw InputError(
+        "every training document is in the folder's validation split too; name the training files, "
+        "and add --validation to split them");
   }
 }
 

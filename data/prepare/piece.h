@@ -19,10 +19,9 @@ struct Faults {
 
   bool names_next() const { return named.size() < kMaxNamed; }
 
-  template <class... Parts>
-  void add(const Parts&... message) {
+  void add(const std::string& message) {
     ++count;
-    if (names_next()) named.push_back(concat(message...));
+    if (names_next()) named.push_back(message);
   }
 
   void add_all(const Faults& later) {

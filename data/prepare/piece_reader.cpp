@@ -64,11 +64,11 @@ void PieceReader::read_piece(Piece& piece) {
 
 // Folders hold pictures and the like, but a file that is named as data must not go missing.
 void PieceReader::leave_out(const InputFile& file, const char* verdict, Piece& piece) const {
-  if (!file.from_folder || is_json(file.path, "")) throw InputError(file.name(), " ", verdict);
+  if (!file.from_folder || is_json(file.path, "")) throw InputError("{} {}", file.name(), verdict);
   if (kind_of_file(file.path) <= FileKind::Text && !options_.skip_broken) {
-    throw InputError(file.name(), " ", verdict, ", or leave it out with --skip-broken");
+    throw InputError("{} {}, or leave it out with --skip-broken", file.name(), verdict);
   }
-  piece.foreign_files.add(file.name(), " ", verdict);
+  piece.foreign_files.add(formatted("{} {}", file.name(), verdict));
 }
 
 // A few such files belong in a folder of source code. Anywhere else they are the data, and the
@@ -76,11 +76,12 @@ void PieceReader::leave_out(const InputFile& file, const char* verdict, Piece& p
 void PieceReader::check_meant_as_text(const InputFile& file, std::string_view start, Piece& piece) {
   if (const char* doubt = doubt_about(file.path, start)) {
     if (!file.from_folder || file.from_data_set || 2 * ++doubts_ > files_.size()) {
-      throw InputError(file.name(), " ", doubt);
+      throw InputError("{} {}", file.name(), doubt);
     }
-    piece.doubtful_texts.add(file.name(), " ", doubt);
+    piece.doubtful_texts.add(formatted("{} {}", file.name(), doubt));
   } else if (!options_.field.empty()) {
-    piece.doubtful_texts.add(file.name(), " is not JSON, so --field does not apply to it");
+    piece.doubtful_texts.add(
+        formatted("{} is not JSON, so --field does not apply to it", file.name()));
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 void check_options(const PrepareOptions& options) {
   if (options.format != "auto" && options.format != "text" && options.format != "json") {
-    throw InputError("--format is ", options.format, "; choose auto, text or json");
+    throw InputError("--format is {}; choose auto, text or json", options.format);
   }
   if (options.format == "text" && !options.field.empty()) {
     throw InputError("--field picks a part of JSON records, but --format is text; leave one out");
@@ -19,10 +19,10 @@ void check_options(const PrepareOptions& options) {
   if (!options.prompt_field.empty() && options.field.empty()) {
     throw InputError("--prompt-field needs --field, which names the field of each reply");
   }
-  if (options.seed < 0) throw InputError("--seed is ", options.seed, "; it must be at least 0");
+  if (options.seed < 0) throw InputError("--seed is {}; it must be at least 0", options.seed);
   if (!(options.validation >= 0 && options.validation < 1)) {
-    throw InputError("--validation is ", options.validation,
-                     "; give the share to hold out, below 1, such as 0.01");
+    throw InputError("--validation is {}; give the share to hold out, below 1, such as 0.01",
+                     options.validation);
   }
 }
 
@@ -44,21 +44,22 @@ void collect_faults(const Piece& piece, const EncodedPiece& encoded, bool skip_b
   result.skipped_records.add_all(piece.broken_records);
   result.skipped_records.add_all(encoded.broken_records);
   if (result.skipped_records.count > 0 && !skip_broken) {
-    throw InputError(result.skipped_records.named[0], ", or leave it out with --skip-broken");
+    throw InputError("{}, or leave it out with --skip-broken", result.skipped_records.named[0]);
   }
   if (piece.failure) std::rethrow_exception(piece.failure);
 }
 
 [[noreturn]] void refuse_no_documents(const Prepared& result) {
   if (result.notes.unwanted_records > 0) {
-    throw InputError("no document is left after leaving out ",
-                     with_commas(result.notes.unwanted_records),
-                     " labelled false or marked as not to be trained on; check the labels");
+    throw InputError(
+        "no document is left after leaving out {} labelled false or marked as not to be trained "
+        "on; check the labels",
+        with_commas(result.notes.unwanted_records));
   }
   for (const Faults* faults : {&result.skipped_records, &result.foreign_files}) {
     if (faults->count == 0) continue;
-    throw InputError("no document is left after skipping ", with_commas(faults->count),
-                     ", of which the first: ", faults->named[0]);
+    throw InputError("no document is left after skipping {}, of which the first: {}",
+                     with_commas(faults->count), faults->named[0]);
   }
   throw InputError("the input is empty: it holds no text and no record; check that it is whole");
 }

@@ -49,8 +49,8 @@ void read_records(std::string_view json, const PrepareOptions& options, RecordNo
     const size_t next = skip_separators(json, at + parsed.length);
     // Anything but another record after the value suggests that its brackets are wrong.
     if (next < json.size() && json[next] != '{') {
-      reject(next, concat("is not valid JSON: \"", printable(json.substr(next), 20),
-                          "\" follows the value; mend it"));
+      reject(next, formatted(R"(is not valid JSON: "{}" follows the value; mend it)",
+                             printable(json.substr(next), 20)));
       at = next_record(json, next);
       continue;
     }

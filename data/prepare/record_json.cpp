@@ -65,9 +65,9 @@ class LimitedBuilder {
 std::string describe_syntax_error(rapidjson::ParseErrorCode code, std::string_view from_fault) {
   std::string_view cause = rapidjson::GetParseError_En(code);
   if (cause.ends_with('.')) cause.remove_suffix(1);
-  return concat("is not valid JSON (", cause, "), at ",
-                from_fault.empty() ? "its end" : concat("\"", printable(from_fault, 20), "\""),
-                "; mend it");
+  return formatted(
+      "is not valid JSON ({}), at {}; mend it", cause,
+      from_fault.empty() ? "its end" : formatted(R"("{}")", printable(from_fault, 20)));
 }
 
 std::string_view view_of(const Json& string) {
@@ -126,10 +126,10 @@ ParseOutcome parse_value(std::string_view text, char* scratch, rapidjson::Docume
 
   ParseOutcome outcome{stream.Tell(), std::min(text.size(), result.Offset())};
   if (builder.too_deep()) {
-    outcome.fault = concat("has brackets nested beyond the limit of ", kMaxDepth, "; mend it");
+    outcome.fault = formatted("has brackets nested beyond the limit of {}; mend it", kMaxDepth);
   } else if (builder.too_many()) {
     outcome.fault =
-        concat("has more JSON values than the limit of ", with_commas(kMaxValues), "; split it");
+        formatted("has more JSON values than the limit of {}; split it", with_commas(kMaxValues));
   } else if (result.IsError()) {
     outcome.fault = describe_syntax_error(result.Code(), text.substr(outcome.fault_offset));
   }
@@ -151,7 +151,8 @@ void EmbeddedJson::parse(std::string_view text, std::string_view field) {
     outcome.fault = describe_syntax_error(rapidjson::kParseErrorDocumentRootNotSingular,
                                           text.substr(outcome.length));
   }
-  if (!outcome.fault.empty()) refuse("has text in \"", field, "\" that ", outcome.fault);
+  if (!outcome.fault.empty())
+    refuse(formatted(R"(has text in "{}" that {})", field, outcome.fault));
 }
 
 std::string_view Fields::Field::text() const { return text_of(*value, name); }
@@ -214,15 +215,17 @@ bool is_empty(const Json& value) {
 }
 
 std::string_view text_of(const Json& value, std::string_view field) {
-  if (!value.IsString()) refuse("has something other than a string in \"", field, "\"; mend it");
+  if (!value.IsString())
+    refuse(formatted(R"(has something other than a string in "{}"; mend it)", field));
   const std::string_view text = view_of(value);
   if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
     if (text[valid] == '\xed') {
-      refuse("is not valid Unicode in \"", field,
-             "\": it has half of a surrogate pair; remove that");
+      refuse(formatted(
+          R"(is not valid Unicode in "{}": it has half of a surrogate pair; remove that)", field));
     }
-    refuse("is not valid UTF-8 in \"", field, "\", at \"", printable(text.substr(valid), 12),
-           "\"; mend it, or convert the file with iconv");
+    refuse(
+        formatted(R"(is not valid UTF-8 in "{}", at "{}"; mend it, or convert the file with iconv)",
+                  field, printable(text.substr(valid), 12)));
   }
   return text;
 }

@@ -25,10 +25,7 @@ class BrokenRecord : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... message) {
-  throw BrokenRecord(concat(message...));
-}
+[[noreturn]] inline void refuse(const std::string& message) { throw BrokenRecord(message); }
 
 struct ParseOutcome {
   size_t length = 0;        // of the text that was read

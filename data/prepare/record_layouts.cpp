@@ -82,8 +82,10 @@ class ChatReader {
       std::erase_if(chat_.turns,
                     [&](const Turn& turn) { return has_system || turn.role != Role::System; });
     } else if (!std::ranges::any_of(chat_.turns, is_request)) {
-      refuse("has a reply in \"", field.name, "\" but no prompt; name its field with ",
-             "--prompt-field, or take the reply as plain text with --field");
+      refuse(
+          formatted("has a reply in \"{}\" but no prompt; name its field with --prompt-field, or "
+                    "take the reply as plain text with --field",
+                    field.name));
     }
     std::ranges::move(reply.turns, std::back_inserter(chat_.turns));
     chat_.tools = std::move(reply.tools);
@@ -93,7 +95,7 @@ class ChatReader {
   // Reads the fields that may stand beside any layout.
   std::optional<Record> finish() {
     if (const Field media = take_media()) {
-      refuse("has \"", media.name, "\", and only text can be learned; remove them");
+      refuse(formatted(R"(has "{}", and only text can be learned; remove them)", media.name));
     }
     std::vector<Turn>& turns = chat_.turns;
     const auto is_full_reply = [](const Turn& turn) {
@@ -135,7 +137,7 @@ class ChatReader {
     if (first.role != Role::System) {
       chat_.turns.insert(chat_.turns.begin(), {Role::System, std::string(text)});
     } else if (first.text.find(trim_blanks(text)) == first.text.npos) {
-      first.text = concat(text, "\n", first.text);
+      first.text = formatted("{}\n{}", text, first.text);
     }
   }
 
@@ -169,7 +171,8 @@ class ChatReader {
 [[noreturn]] void refuse_missing(const Fields& record, std::string_view wanted,
                                  std::string_view remedy) {
   const std::string names = record.all_names();
-  refuse("has no field ", wanted, names.empty() ? "" : ", only: ", names, "; ", remedy);
+  refuse(
+      formatted("has no field {}{}{}; {}", wanted, names.empty() ? "" : ", only: ", names, remedy));
 }
 
 Record plain_text(const Field& text, const Fields& record, RecordNotes& notes) {
@@ -202,13 +205,17 @@ std::optional<Record> read_pair(Fields& record, RecordNotes& notes) {
   const Field prompt = record.take(kPromptNames);
   const Field reply = reader.take_reply();
   if (!reply) {
-    refuse("has a prompt in \"", prompt.name, "\" but no \"output\" or other reply; name the two ",
-           "with --prompt-field and --field");
+    refuse(
+        formatted("has a prompt in \"{}\" but no \"output\" or other reply; name the two with "
+                  "--prompt-field and --field",
+                  prompt.name));
   }
   if (const Field choices = record.peek({"choices", "options"});
       choices && !is_empty(*choices.value) && !same_but_for_case(prompt.name, "instruction")) {
-    refuse("has \"", choices.name, "\", which a chat has no place for; write them into the \"",
-           prompt.name, "\", or pass them over with --prompt-field and --field");
+    refuse(
+        formatted("has \"{}\", which a chat has no place for; write them into the \"{}\", or pass "
+                  "them over with --prompt-field and --field",
+                  choices.name, prompt.name));
   }
   if (prompt) reader.read_prompt(prompt);
   if (prompt && prompt.value->IsString()) reader.extend_request();

@@ -19,26 +19,25 @@ void RecordNotes::add_all(const RecordNotes& other) {
 
 std::vector<std::string> describe_notes(const RecordNotes& notes) {
   const auto records = [](int64_t count, const char* kind) {
-    return concat(with_commas(count), kind, count == 1 ? " record" : " records");
+    return formatted("{}{}{}", with_commas(count), kind, count == 1 ? " record" : " records");
   };
   std::vector<std::string> lines;
   if (notes.preference_records > 0) {
-    lines.push_back(concat("took the chosen reply of ",
-                           records(notes.preference_records, " preference"),
-                           "; \"rejected\" is not used"));
+    lines.push_back(formatted(R"(took the chosen reply of {}; "rejected" is not used)",
+                              records(notes.preference_records, " preference")));
   }
   if (notes.unwanted_records > 0) {
-    lines.push_back(concat("left out ", records(notes.unwanted_records, ""),
-                           " labelled false or marked as not to be trained on"));
+    lines.push_back(formatted("left out {} labelled false or marked as not to be trained on",
+                              records(notes.unwanted_records, "")));
   }
   if (!notes.unread_fields.empty()) {
     std::string names;
     for (const std::string& name : notes.unread_fields) {
-      names += concat(names.empty() ? "" : ", ", printable(name));
+      names += formatted("{}{}", names.empty() ? "" : ", ", printable(name));
     }
     const bool is_full = notes.unread_fields.size() == RecordNotes::kMaxUnreadFields;
     lines.push_back(
-        concat("these fields were not read: ", names, is_full ? ", and perhaps more" : ""));
+        formatted("these fields were not read: {}{}", names, is_full ? ", and perhaps more" : ""));
   }
   return lines;
 }

@@ -42,7 +42,8 @@ const RoleName& role_named(std::string_view name) {
   for (const RoleName& known : kRoleNames) {
     if (same_but_for_case(trim_blanks(name), known.name)) return known;
   }
-  refuse("has the unknown role \"", printable(name), "\"; use system, user, assistant or tool");
+  refuse(formatted(R"(has the unknown role "{}"; use system, user, assistant or tool)",
+                   printable(name)));
 }
 
 void append_line(std::string& text, std::string_view line) {
@@ -102,9 +103,8 @@ void add_part(const Json& part, Turn& turn, RecordNotes& notes) {
   } else if (words && type.ends_with("text")) {
     append_line(turn.text, words.text());
   } else {
-    refuse("has a turn with a part that is not text",
-           type_field ? concat(" (its type is \"", printable(type), "\")") : "",
-           "; remove that part");
+    refuse(formatted("has a turn with a part that is not text{}; remove that part",
+                     type_field ? formatted(R"( (its type is "{}"))", printable(type)) : ""));
   }
   fields.note_unread(notes);
 }
@@ -133,12 +133,13 @@ void take_train_flags(Fields& message, Turn& turn, RecordNotes& notes) {
   while (const Fields::Field flag = message.take(kTrainFlags)) {
     const std::optional<bool> truth = truth_of(*flag.value);
     if (!truth) {
-      refuse("has a \"", flag.name,
-             "\" other than 0 or 1, and a reply counts in full or not at all; mend it");
+      refuse(formatted(
+          R"(has a "{}" other than 0 or 1, and a reply counts in full or not at all; mend it)",
+          flag.name));
     }
     const bool trained = *truth != same_but_for_case(flag.name, "masked");
     if (trained && turn.role != Role::Assistant)
-      notes.add_unread(concat(flag.name, " of a prompt"));
+      notes.add_unread(formatted("{} of a prompt", flag.name));
     turn.learned = turn.learned && trained;
   }
 }

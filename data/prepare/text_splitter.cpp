@@ -47,9 +47,9 @@ class TextSplitter final : public Splitter {
         valid_ += valid;
         return;
       }
-      piece.broken_records.add(piece.file, " line ", line_, " is not valid UTF-8, at \"",
-                               printable(text.substr(valid.size()), 12),
-                               "\"; convert the file with iconv");
+      piece.broken_records.add(
+          formatted(R"({} line {} is not valid UTF-8, at "{}"; convert the file with iconv)",
+                    piece.file, line_, printable(text.substr(valid.size()), 12)));
       if (!is_long_) return;
       valid_ += valid.substr(0, valid.rfind('\n') + 1);
       const size_t line_end = text.find('\n', valid.size());

@@ -55,7 +55,7 @@ Mixture::Mixture(const std::vector<std::string>& entries, const std::vector<doub
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
   for (size_t part = 0; part < entries.size(); ++part) {
     CorpusOptions own = options;
-    own.key = concat(options.key, "[", part, "]");
+    own.key = formatted("{}[{}]", options.key, part);
     add({entries[part]}, entries[part], weights[part] / total, own, sampling);
   }
 }
@@ -70,8 +70,9 @@ void Mixture::add(const std::vector<std::string>& entries, std::string name, dou
 
 std::string Mixture::describe(size_t part) const {
   const auto& [name, share, corpus, sampler] = parts_[part];
-  return concat(name.empty() ? "" : concat(fixed(100 * share, 1), "% from ", name, ", "),
-                corpus.describe(), "; ", sampler->describe());
+  return formatted("{}{}; {}",
+                   name.empty() ? "" : formatted("{:.1f}% from {}, ", 100 * share, name),
+                   corpus.describe(), sampler->describe());
 }
 
 double Mixture::epochs(size_t part, int64_t samples) const {

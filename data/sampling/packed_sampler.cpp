@@ -10,11 +10,12 @@ namespace rwkvtrain {
 namespace {
 
 std::string describe_left_out(const LeftOutOfChats& left_out) {
-  return concat(with_commas(left_out.chats), left_out.chats == 1 ? " chat is" : " chats are",
-                " longer than a row, so ", with_commas(left_out.counted_tokens),
-                " tokens of replies are left out (", with_commas(left_out.whole_chats),
-                " of those chats wholly); a context of ", left_out.context_needed,
-                " would hold them all");
+  return formatted(
+      "{}{} longer than a row, so {} tokens of replies are left out ({} of those chats wholly); a "
+      "context of {} would hold them all",
+      with_commas(left_out.chats), left_out.chats == 1 ? " chat is" : " chats are",
+      with_commas(left_out.counted_tokens), with_commas(left_out.whole_chats),
+      left_out.context_needed);
 }
 
 class PackedSampler final : public Sampler {
@@ -25,8 +26,8 @@ class PackedSampler final : public Sampler {
         shuffles_(Random(sampling.seed).fork("packed")),
         first_sample_(sampling.windows_read) {
     if (packing_.rows() == 0) {
-      throw InputError(extent.name,
-                       " has no exchange that fits: ", describe_left_out(packing_.left_out()));
+      throw InputError("{} has no exchange that fits: {}", extent.name,
+                       describe_left_out(packing_.left_out()));
     }
     const int64_t windows = ceil_div(corpus.tokens() - 1, context());
     first_epoch_ = first_sample_ / windows;
@@ -54,9 +55,9 @@ class PackedSampler final : public Sampler {
     const int64_t rows = packing_.rows();
     const double filled =
         static_cast<double>(packing_.filled_positions()) / static_cast<double>(rows * context());
-    return concat("packed into ", with_commas(rows), rows == 1 ? " row" : " rows", " with ",
-                  fixed(100 * (1 - filled), 1), "% padding",
-                  packing_.left_out().chats > 0 ? "; " + left_out() : "");
+    return formatted("packed into {}{} with {:.1f}% padding{}", with_commas(rows),
+                     rows == 1 ? " row" : " rows", 100 * (1 - filled),
+                     packing_.left_out().chats > 0 ? "; " + left_out() : "");
   }
 
   std::string left_out() const override {

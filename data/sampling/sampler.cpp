@@ -25,14 +25,14 @@ class SequentialSampler final : public Sampler {
   }
   int64_t samples_per_epoch() const override { return windows_; }
   std::string describe() const override {
-    return concat("sequential order over ", with_commas(windows_),
-                  windows_ == 1 ? " window" : " windows", remark_);
+    return formatted("sequential order over {}{}{}", with_commas(windows_),
+                     windows_ == 1 ? " window" : " windows", remark_);
   }
   std::string left_out() const override {
     const int64_t rest = all_.targets.count % context();
-    return rest == 0
-               ? ""
-               : concat("the last ", with_commas(rest), " tokens fill no window, and are left out");
+    return rest == 0 ? ""
+                     : formatted("the last {} tokens fill no window, and are left out",
+                                 with_commas(rest));
   }
 
  private:
@@ -47,9 +47,10 @@ std::unique_ptr<Sampler> make_sequential_sampler(const Corpus& corpus, int64_t c
     return std::make_unique<SequentialSampler>(Passage{{1, corpus.tokens() - 1}}, context,
                                                std::move(remark));
   }
-  throw InputError(corpus.key(), " has too little data: ", with_commas(corpus.tokens()),
-                   " tokens, where a context of ", context, " needs ", context + 1,
-                   "; add data or shorten the context");
+  throw InputError(
+      "{} has too little data: {} tokens, where a context of {} needs {}; add data or shorten the "
+      "context",
+      corpus.key(), with_commas(corpus.tokens()), context, context + 1);
 }
 
 // Row i of each batch reads on through the i-th of equal runs of windows.
@@ -58,9 +59,10 @@ class ShareSampler final : public Sampler {
   ShareSampler(const Corpus& corpus, int64_t context, int64_t shares)
       : Sampler(context), shares_(shares), windows_((corpus.tokens() - 1) / context / shares) {
     if (windows_ > 0) return;
-    throw InputError(corpus.key(), " has too little data: ", with_commas(corpus.tokens()),
-                     " tokens, where train.carry_state needs ", with_commas(shares * context + 1),
-                     " to give each row a window; add data, or lower train.batch or data.context");
+    throw InputError(
+        "{} has too little data: {} tokens, where train.carry_state needs {} to give each row a "
+        "window; add data, or lower train.batch or data.context",
+        corpus.key(), with_commas(corpus.tokens()), with_commas(shares * context + 1));
   }
 
   Row sample(int64_t number) const override {
@@ -69,8 +71,8 @@ class ShareSampler final : public Sampler {
   int64_t samples_per_epoch() const override { return shares_ * windows_; }
   bool starts_share(int64_t number) const override { return number / shares_ % windows_ == 0; }
   std::string describe() const override {
-    return concat("sequential order, each row carrying its state through its own ",
-                  with_commas(windows_), windows_ == 1 ? " window" : " windows");
+    return formatted("sequential order, each row carrying its state through its own {}{}",
+                     with_commas(windows_), windows_ == 1 ? " window" : " windows");
   }
 
  private:
@@ -83,8 +85,10 @@ void require_a_target(const Corpus& corpus, const Extent& extent) {
   for (int64_t index = 0; index < extent.documents; ++index) {
     if (corpus.document(extent.first_document + index).targets.count > 0) return;
   }
-  throw InputError(extent.name, " has too little data: no document has two tokens",
-                   "; add data, or set data.order to sequential");
+  throw InputError(
+      "{} has too little data: no document has two tokens; add data, or set data.order to "
+      "sequential",
+      extent.name);
 }
 
 bool is_prime(int64_t number) {
@@ -115,7 +119,9 @@ class CubicSampler final : public Sampler {
   }
   int64_t samples_per_epoch() const override { return prime_; }
   std::optional<int64_t> prime() const override { return prime_; }
-  std::string describe() const override { return concat("cubic order with the prime ", prime_); }
+  std::string describe() const override {
+    return formatted("cubic order with the prime {}", prime_);
+  }
 
  private:
   int64_t times(int64_t a, int64_t b) const {
@@ -157,11 +163,11 @@ class DocumentSampler final : public Sampler {
   int64_t samples_per_epoch() const override { return usable_; }
   std::string describe() const override {
     const int64_t skipped = std::ssize(usable_before_skipped_);
-    return concat("documents order: ", with_commas(cut_), " of ", with_commas(usable_),
-                  " documents cut at the context of ", context(),
-                  skipped > 0 ? concat(", ", with_commas(skipped), " more left out for having ",
-                                       "fewer than 2 tokens")
-                              : "");
+    return formatted("documents order: {} of {} documents cut at the context of {}{}",
+                     with_commas(cut_), with_commas(usable_), context(),
+                     skipped > 0 ? formatted(", {} more left out for having fewer than 2 tokens",
+                                             with_commas(skipped))
+                                 : "");
   }
 
  private:

@@ -46,7 +46,7 @@ ValidationWindows::ValidationWindows(const Corpus& corpus, const WindowChoice& c
     names_.push_back(source.name);
   }
   if (samplers_.empty())
-    throw InputError(corpus.key(), " has too little data: no file has two tokens");
+    throw InputError("{} has too little data: no file has two tokens", corpus.key());
   for (const int64_t share : share_out(choice.windows, available)) {
     first_windows_.push_back(first_windows_.back() + share);
   }
@@ -59,8 +59,9 @@ ValidationWindows::ValidationWindows(const Corpus& corpus, const WindowChoice& c
       return;
     }
   }
-  throw InputError(corpus.key(), ": its loss mask leaves no token to score in the first ",
-                   with_commas(count() * context_), "; take more windows, or add data");
+  throw InputError(
+      "{}: its loss mask leaves no token to score in the first {}; take more windows, or add data",
+      corpus.key(), with_commas(count() * context_));
 }
 
 Batch ValidationWindows::batch(int64_t first, int64_t sequences) const {

@@ -58,7 +58,8 @@ class Builder {
       const std::string_view spelled = text_of(entry.name);
       if (is_added(spelled, entry.value)) continue;
       const std::optional<std::string> bytes = unspell(spelled);
-      if (!bytes) refuse("has the token '", printable(spelled), "', which is not byte-level");
+      if (!bytes)
+        refuse(formatted("has the token '{}', which is not byte-level", printable(spelled)));
       ids_[std::string(spelled)] = enter(*bytes, entry.value);
       if (spelled == kEndOfText) vocabulary_.added.push_back(ids_.at(std::string(spelled)));
     }
@@ -69,8 +70,8 @@ class Builder {
     const auto id = [&](const std::string& token) {
       const auto found = ids_.find(token);
       if (found != ids_.end()) return found->second;
-      refuse("has the merge '", printable(left), " ", printable(right),
-             "', but the vocabulary lacks '", printable(token), "'");
+      refuse(formatted("has the merge '{} {}', but the vocabulary lacks '{}'", printable(left),
+                       printable(right), printable(token)));
     };
     const std::string first(left);
     const std::string second(right);
@@ -91,20 +92,19 @@ class Builder {
       const std::string& token = vocabulary_.tokens[id];
       const bool is_marker = token.starts_with('<') && token.ends_with('>');
       if (reached[id] || token.size() < 2 || is_marker) continue;
-      refuse("has no merge that makes token ", id, ", '", printable(token), "'");
+      refuse(formatted("has no merge that makes token {}, '{}'", id, printable(token)));
     }
     for (const uint16_t id : vocabulary_.added) {
       if (vocabulary_.tokens[id] != kEndOfText) continue;
       vocabulary_.end_of_document = id;
       return std::move(vocabulary_);
     }
-    refuse("belongs to a tokenizer without ", kEndOfText, ", which ends each document");
+    refuse(formatted("belongs to a tokenizer without {}, which ends each document", kEndOfText));
   }
 
  private:
-  template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
-    throw InputError(file, " ", parts..., kCopyAgain);
+  [[noreturn]] void refuse(const std::string& parts) const {
+    throw InputError("{} {}{}", file, parts, kCopyAgain);
   }
 
   bool is_added(std::string_view content, const Json& id) const {
@@ -115,13 +115,15 @@ class Builder {
 
   uint16_t enter(const std::string& bytes, const Json& id) {
     if (!id.IsUint() || id.GetUint() > UINT16_MAX) {
-      throw InputError(file, " gives '", printable(bytes), "' an id that is no integer from 0 to ",
-                       UINT16_MAX, "; use a tokenizer of at most 65,536 tokens, such as GPT-2's");
+      throw InputError(
+          "{} gives '{}' an id that is no integer from 0 to {}; use a tokenizer of at most 65,536 "
+          "tokens, such as GPT-2's",
+          file, printable(bytes), UINT16_MAX);
     }
     std::vector<std::string>& tokens = vocabulary_.tokens;
     if (id.GetUint() >= tokens.size()) tokens.resize(id.GetUint() + 1);
     if (bytes.empty()) refuse("has an empty token");
-    if (!tokens[id.GetUint()].empty()) refuse("has the id ", id.GetUint(), " twice");
+    if (!tokens[id.GetUint()].empty()) refuse(formatted("has the id {} twice", id.GetUint()));
     tokens[id.GetUint()] = bytes;
     return static_cast<uint16_t>(id.GetUint());
   }
@@ -156,9 +158,10 @@ const char* foreign_feature(const Json& json) {
 BpeVocabulary tokenizer_json::bpe_of(const Json& json, const std::string& name) {
   const Json& merges = at(json, "/model/merges");
   if (const char* feature = merges.IsArray() ? foreign_feature(json) : "it has no model.merges") {
-    throw InputError(name, " is not a tokenizer of GPT-2's kind: ", feature,
-                     "; give the folder or the tokenizer.json of a GPT-2 or an RWKV release, or a "
-                     "World vocabulary");
+    throw InputError(
+        "{} is not a tokenizer of GPT-2's kind: {}; give the folder or the tokenizer.json of a "
+        "GPT-2 or an RWKV release, or a World vocabulary",
+        name, feature);
   }
   Builder builder;
   builder.file = name;
@@ -256,10 +259,10 @@ std::string to_json(const BpeVocabulary& vocabulary) {
     const bool is_added = std::count(vocabulary.added.begin(), vocabulary.added.end(), id) > 0;
     append(ids, quoted(is_added ? tokens[id] : spell(tokens[id])) + ": " + std::to_string(id));
     if (!is_added) continue;
-    append(added, concat(R"({"id": )", id, R"(, "content": )", quoted(tokens[id]),
-                         R"(, "special": )", id == vocabulary.end_of_document ? "true" : "false",
-                         R"(, "single_word": false, "lstrip": false, "rstrip": false, )",
-                         R"("normalized": false})"));
+    append(added,
+           formatted("{{\"id\": {}, \"content\": {}, \"special\": {}, \"single_word\": false, "
+                     "\"lstrip\": false, \"rstrip\": false, \"normalized\": false}}",
+                     id, quoted(tokens[id]), id == vocabulary.end_of_document ? "true" : "false"));
   }
   std::string merges;
   for (const auto& merge : vocabulary.merges) {
@@ -267,10 +270,11 @@ std::string to_json(const BpeVocabulary& vocabulary) {
   }
   constexpr const char* kByteLevel =
       R"({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false})";
-  return concat(R"({"version": "1.0", "normalizer": null, "pre_tokenizer": )", kByteLevel,
-                R"(, "post_processor": )", kByteLevel, R"(, "decoder": )", kByteLevel,
-                R"(, "added_tokens": [)", added, R"(], "model": {"type": "BPE", "vocab": {)", ids,
-                R"(}, "merges": [)", merges, "]}}\n");
+  return formatted(
+      "{{\"version\": \"1.0\", \"normalizer\": null, \"pre_tokenizer\": {}, \"post_processor\": "
+      "{}, \"decoder\": {}, \"added_tokens\": [{}], \"model\": {{\"type\": \"BPE\", \"vocab\": "
+      "{{{}}}, \"merges\": [{}]}}}}\n",
+      kByteLevel, kByteLevel, kByteLevel, added, ids, merges);
 }
 
 }  // namespace rwkvtrain

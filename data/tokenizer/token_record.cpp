@@ -28,7 +28,7 @@ struct RecordHeader {
 static_assert(sizeof(RecordHeader) == 64);
 
 [[noreturn]] void refuse_record(const std::filesystem::path& path, const std::string& cause) {
-  throw InputError(path.string(), " ", cause, "; copy or prepare the data again");
+  throw InputError("{} {}; copy or prepare the data again", path.string(), cause);
 }
 
 }  // namespace
@@ -52,13 +52,13 @@ TokenRecord read_token_record(const std::filesystem::path& path) {
   const MappedFile file(path);
   if (!file.bytes().starts_with(kRecordMagic)) {
     refuse_record(path,
-                  concat("is not a record of token files: it lacks the magic ", kRecordMagic));
+                  formatted("is not a record of token files: it lacks the magic {}", kRecordMagic));
   }
   if (file.bytes().size() < sizeof(RecordHeader)) refuse_record(path, "is cut off");
   const auto header = load<RecordHeader>(file.bytes().data());
   if (header.version != kRecordVersion) {
-    throw InputError(path.string(), " has version ", header.version,
-                     ", and this rwkvtrain reads version ", kRecordVersion, "; use a newer one");
+    throw InputError("{} has version {}, and this rwkvtrain reads version {}; use a newer one",
+                     path.string(), header.version, kRecordVersion);
   }
   if (header.tokenizer_kind >= kStoredKinds.size() ||
       header.definition_bytes != file.bytes().size() - sizeof(RecordHeader)) {

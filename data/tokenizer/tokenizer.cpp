@@ -141,14 +141,16 @@ std::unique_ptr<Tokenizer> open_tokenizer(const std::string& name) {
   const std::filesystem::path path = expand_home(name);
   std::error_code error;
   if (!std::filesystem::exists(path, error) && !error) {
-    throw InputError("the tokenizer ", name, " does not exist; give bytes, or the path of a ",
-                     "model's folder, a tokenizer.json or a World vocabulary such as ",
-                     kWorldVocabularyFile);
+    throw InputError(
+        "the tokenizer {} does not exist; give bytes, or the path of a model's folder, a "
+        "tokenizer.json or a World vocabulary such as {}",
+        name, kWorldVocabularyFile);
   }
   if (!std::filesystem::is_directory(path, error)) return open_tokenizer_file(path);
   if (!holds_tokenizer(path)) {
-    throw InputError("the tokenizer ", name, " is a folder with no ", kWorldVocabularyFile, ", ",
-                     kBpeFileName, " or ", kBpeVocabFile, "; name the vocabulary file itself");
+    throw InputError(
+        "the tokenizer {} is a folder with no {}, {} or {}; name the vocabulary file itself", name,
+        kWorldVocabularyFile, kBpeFileName, kBpeVocabFile);
   }
   return open_tokenizer_file(tokenizer_file_in(path));
 }

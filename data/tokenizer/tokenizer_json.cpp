@@ -13,11 +13,11 @@ rapidjson::Document parse_object(std::string_view text, const std::string& name)
   rapidjson::Document json;
   if (json.Parse<rapidjson::kParseIterativeFlag>(text.data(), text.size()).HasParseError()) {
     const std::string_view before = text.substr(0, json.GetErrorOffset());
-    throw InputError(name, " line ", 1 + std::count(before.begin(), before.end(), '\n'),
-                     " is not valid JSON (", rapidjson::GetParseError_En(json.GetParseError()), ")",
-                     kCopyAgain);
+    throw InputError("{} line {} is not valid JSON ({}){}", name,
+                     1 + std::count(before.begin(), before.end(), '\n'),
+                     rapidjson::GetParseError_En(json.GetParseError()), kCopyAgain);
   }
-  if (!json.IsObject()) throw InputError(name, " holds no JSON object", kCopyAgain);
+  if (!json.IsObject()) throw InputError("{} holds no JSON object{}", name, kCopyAgain);
   return json;
 }
 

@@ -99,7 +99,7 @@ std::string bytes_literal(std::string_view bytes) {
 std::string read_vocabulary_text(const std::filesystem::path& path, const char* remedy) {
   const MappedFile file(path);
   if (file.size() > kMaxFileBytes) {
-    throw InputError(path.string(), " is too large for a vocabulary: over ",
+    throw InputError("{} is too large for a vocabulary: over {}{}", path.string(),
                      human_bytes(kMaxFileBytes), remedy);
   }
   std::string text;
@@ -125,8 +125,8 @@ void require_every_byte(const std::vector<std::string>& tokens, const std::strin
   }
   const auto missing = std::find(found.begin(), found.end(), false) - found.begin();
   if (missing < std::ssize(found)) {
-    throw InputError(name, " has no token for the byte ", missing,
-                     ", so it cannot encode every text", remedy);
+    throw InputError("{} has no token for the byte {}, so it cannot encode every text{}", name,
+                     missing, remedy);
   }
 }
 
@@ -134,7 +134,7 @@ std::vector<std::string> parse_vocabulary(std::string_view text, const std::stri
   std::vector<std::string> tokens;
   for_each_line(text, [&](int64_t number, std::string_view line) {
     if (const char* fault = add_line(line, tokens)) {
-      throw InputError(name, " line ", number, " ", fault, ": ", printable(line), kRemedy);
+      throw InputError("{} line {} {}: {}{}", name, number, fault, printable(line), kRemedy);
     }
   });
   require_every_byte(tokens, name, kRemedy);

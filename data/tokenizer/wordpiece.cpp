@@ -34,7 +34,7 @@ std::string difference_from_world(const Json& json) {
     for (const Json& token : added.GetArray()) {
       const Json& id = at(token, "/id");
       if (id.IsUint() && id.GetUint() == 0) continue;
-      return concat("it has the added token '", printable(text_of(at(token, "/content"))), "'");
+      return formatted("it has the added token '{}'", printable(text_of(at(token, "/content"))));
     }
   }
   if (!at(json, "/model/vocab").IsObject()) return "it has no model.vocab";
@@ -47,16 +47,16 @@ bool is_wordpiece(const Json& json) { return text_of(at(json, "/model/type")) ==
 
 std::vector<std::string> world_tokens_of(const Json& json, const std::string& name) {
   if (const std::string difference = difference_from_world(json); !difference.empty()) {
-    throw InputError(name,
-                     " is a WordPiece tokenizer that does not work as RWKV's World tokenizer ",
-                     "does: ", difference, "; give the tokenizer.json of an RWKV release, or a ",
-                     "World vocabulary such as ", kWorldVocabularyFile);
+    throw InputError(
+        "{} is a WordPiece tokenizer that does not work as RWKV's World tokenizer does: {}; give "
+        "the tokenizer.json of an RWKV release, or a World vocabulary such as {}",
+        name, difference, kWorldVocabularyFile);
   }
   std::vector<std::string> tokens;
   for (const auto& entry : at(json, "/model/vocab").GetObject()) {
     const std::string_view spelled = text_of(entry.name);
     const auto refuse = [&](const char* fault) {
-      throw InputError(name, " has the token '", printable(spelled), "', ", fault, kCopyAgain);
+      throw InputError("{} has the token '{}', {}{}", name, printable(spelled), fault, kCopyAgain);
     };
     // Unused ids are filled with private-use characters. Those spell no bytes, so they never match.
     std::optional<std::string> bytes = unspell(spelled);

@@ -18,33 +18,35 @@ struct Header {
   int64_t boundaries;  // entries of the document index: each document's start, and the end
 };
 
-template <class... Parts>
-[[noreturn]] void refuse(const MappedFile& file, const Parts&... cause) {
-  throw InputError(file.path().string(), " ", cause...,
-                   "; copy it again, or tokenize the data again");
+[[noreturn]] void refuse(const MappedFile& file, const std::string& cause) {
+  throw InputError("{} {}; copy it again, or tokenize the data again", file.path().string(), cause);
 }
 
 Header read_header(const MappedFile& index) {
   if (!kBinidxMagic.starts_with(index.bytes().substr(0, kBinidxMagic.size()))) {
-    refuse(index, "is not a binidx index: it starts with \"",
-           printable(index.bytes(), kBinidxMagic.size()), "\" in place of the magic MMIDIDX");
+    refuse(index,
+           formatted(R"(is not a binidx index: it starts with "{}" in place of the magic MMIDIDX)",
+                     printable(index.bytes(), kBinidxMagic.size())));
   }
   if (index.size() < kHeaderBytes) refuse(index, "is cut off inside its header");
   const char* fields = index.bytes().data() + kBinidxMagic.size();
   if (const auto version = load<uint64_t>(fields); version != kBinidxVersion) {
-    refuse(index, "has binidx version ", version, ", and only ", kBinidxVersion, " is known");
+    refuse(index,
+           formatted("has binidx version {}, and only {} is known", version, kBinidxVersion));
   }
   // Codes 6 and 7 are floating types, on whose sizes the programs that write binidx disagree.
   const int code = load<uint8_t>(fields + 8);
   if (code < 1 || (code > 5 && code != 8)) {
-    refuse(index, "has the dtype code ", code, ", which is not one of the integer types");
+    refuse(index, formatted("has the dtype code {}, which is not one of the integer types", code));
   }
   const auto sequences = load<uint64_t>(fields + 9);
   const auto boundaries = load<uint64_t>(fields + 17);
   const uint64_t room = index.size() - kHeaderBytes;
   if (sequences > room / 12 || boundaries > (room - sequences * 12) / 8) {
-    refuse(index, "is cut off or damaged: ", with_commas(index.size()), " bytes cannot index ",
-           sequences, " sequences and ", boundaries, " document starts");
+    refuse(index,
+           formatted(
+               "is cut off or damaged: {} bytes cannot index {} sequences and {} document starts",
+               with_commas(index.size()), sequences, boundaries));
   }
   return {static_cast<TokenType>(code), static_cast<int64_t>(sequences),
           static_cast<int64_t>(boundaries)};
@@ -58,7 +60,7 @@ int64_t count_tokens(const DocumentIndex& index, TokenType type) {
   for (int64_t i = 0; i < index.sequences; ++i) {
     const auto size = load<int32_t>(sizes, i);
     if (size < 0 || tokens > kMaxTokens || load<int64_t>(index.byte_offsets, i) != tokens * width) {
-      refuse(index.file, "is damaged: sequence ", i, " has an impossible size or offset");
+      refuse(index.file, formatted("is damaged: sequence {} has an impossible size or offset", i));
     }
     tokens += size;
     if (i % kEntriesBetweenReleases == 0) index.file.release_pages();
@@ -74,7 +76,7 @@ void find_documents(DocumentIndex& index, int64_t boundaries) {
   for (int64_t i = 0; i < boundaries; ++i) {
     const auto sequence = load<int64_t>(array, i);
     if (sequence < previous || sequence > index.sequences) {
-      refuse(index.file, "is damaged: document ", i, " has an impossible start");
+      refuse(index.file, formatted("is damaged: document {} has an impossible start", i));
     }
     previous = sequence;
     if (i % kEntriesBetweenReleases == 0) index.file.release_pages();
@@ -98,8 +100,9 @@ TokenFile open_binidx(const std::string& prefix) {
 
   const MappedFile file(prefix + ".bin");
   if (const int64_t expected = tokens * size_of(header.type); file.size() != expected) {
-    refuse(file, file.size() < expected ? "is cut off" : "does not belong to its .idx", ": it has ",
-           with_commas(file.size()), " bytes, and its index describes ", with_commas(expected));
+    refuse(file, formatted("{}: it has {} bytes, and its index describes {}",
+                           file.size() < expected ? "is cut off" : "does not belong to its .idx",
+                           with_commas(file.size()), with_commas(expected)));
   }
   TokenFile opened{file.path().string(), file, 0, header.type, tokens, index};
   opened.mask = open_loss_mask(prefix + ".mask", opened);
@@ -107,8 +110,9 @@ TokenFile open_binidx(const std::string& prefix) {
     opened.record = read_token_record(path);
     if (!opened.record->describes(index.file)) {
       throw InputError(
-          path, " was written for other tokens than those in ", opened.name,
-          "; prepare the data again, or remove it if another program wrote these tokens");
+          "{} was written for other tokens than those in {}; prepare the data again, or remove it "
+          "if another program wrote these tokens",
+          path, opened.name);
     }
   }
   return opened;

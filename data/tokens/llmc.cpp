@@ -21,10 +21,8 @@ const Format* format_of(std::string_view bytes) {
   return nullptr;
 }
 
-template <class... Parts>
-[[noreturn]] void refuse(const MappedFile& file, const Parts&... cause) {
-  throw InputError(file.path().string(), " ", cause...,
-                   "; copy it again, or tokenize the data again");
+[[noreturn]] void refuse(const MappedFile& file, const std::string& cause) {
+  throw InputError("{} {}; copy it again, or tokenize the data again", file.path().string(), cause);
 }
 
 }  // namespace
@@ -36,14 +34,14 @@ TokenFile open_llmc_shard(const MappedFile& file) {
   require(format != nullptr, "not an llm.c shard");
   if (file.size() < kHeaderBytes) refuse(file, "is cut off inside its header");
   if (const auto version = load<int32_t>(file.bytes().data(), 1); version != format->version) {
-    refuse(file, "has llm.c version ", version, ", and only ", format->version, " is known");
+    refuse(file, formatted("has llm.c version {}, and only {} is known", version, format->version));
   }
   const int64_t tokens = load<uint32_t>(file.bytes().data(), 2);
   if (const int64_t expected = kHeaderBytes + tokens * size_of(format->type);
       file.size() != expected) {
-    refuse(file, file.size() < expected ? "is cut off" : "is damaged", ": it has ",
-           with_commas(file.size()), " bytes, and its header's ", with_commas(tokens),
-           " tokens make ", with_commas(expected));
+    refuse(file, formatted("{}: it has {} bytes, and its header's {} tokens make {}",
+                           file.size() < expected ? "is cut off" : "is damaged",
+                           with_commas(file.size()), with_commas(tokens), with_commas(expected)));
   }
   return {file.path().string(), file, kHeaderBytes, format->type, tokens};
 }

@@ -27,24 +27,26 @@ std::optional<LossMask> open_loss_mask(const std::string& path, const TokenFile&
   // A dangling link is a mask that went missing, not the absence of one.
   if (std::error_code ignored; !exists(std::filesystem::symlink_status(path, ignored))) return {};
   const MappedFile file(path);
-  const auto refuse = [&](const auto&... cause) {
-    throw InputError(path, " ", cause..., "; copy or prepare the data again, or remove the mask ",
-                     "to train on every token");
+  const auto refuse = [&](const std::string& cause) {
+    throw InputError(
+        "{} {}; copy or prepare the data again, or remove the mask to train on every token", path,
+        cause);
   };
   if (file.size() < kHeaderBytes) refuse("is cut off inside its header");
-  if (!file.bytes().starts_with(kMagic)) refuse("is not a loss mask: it lacks the magic ", kMagic);
+  if (!file.bytes().starts_with(kMagic))
+    refuse(formatted("is not a loss mask: it lacks the magic {}", kMagic));
   const char* header = file.bytes().data();
   if (const auto version = load<uint64_t>(header, 1); version != kVersion) {
-    refuse("has mask version ", version, ", and only ", kVersion, " is known");
+    refuse(formatted("has mask version {}, and only {} is known", version, kVersion));
   }
   if (load<int64_t>(header, 2) != tokens.tokens ||
       load<uint64_t>(header, 3) != hash_binidx(tokens)) {
-    refuse("does not belong to ", tokens.name, ": it was written for other tokens");
+    refuse(formatted("does not belong to {}: it was written for other tokens", tokens.name));
   }
   const int64_t expected = kHeaderBytes + (tokens.tokens + kWordBits - 1) / kWordBits * 8;
   if (file.size() != expected) {
-    refuse("is cut off or damaged: it has ", with_commas(file.size()), " bytes in place of ",
-           with_commas(expected));
+    refuse(formatted("is cut off or damaged: it has {} bytes in place of {}",
+                     with_commas(file.size()), with_commas(expected)));
   }
   return LossMask{file, file.bytes().substr(kHeaderBytes)};
 }

@@ -11,11 +11,12 @@ void read_as(const TokenFile& source, TokenRange range, int64_t vocab_size, int3
   for (int64_t i = 0; i < range.count; ++i) {
     const auto id = int64_t{load<T>(array, range.start + i)};
     if (id < 0 || id >= vocab_size) {
-      throw InputError(source.name, ": the token at position ", with_commas(range.start + i),
-                       " has the id ", id, ", outside the model's vocabulary of ", vocab_size,
-                       id < 0 ? "; tokenize the data again"
-                              : "; raise model.vocab_size to the tokenizer's, or use data that was "
-                                "tokenized for this model");
+      throw InputError(
+          "{}: the token at position {} has the id {}, outside the model's vocabulary of {}{}",
+          source.name, with_commas(range.start + i), id, vocab_size,
+          id < 0 ? "; tokenize the data again"
+                 : "; raise model.vocab_size to the tokenizer's, or use data that was "
+                   "tokenized for this model");
     }
     ids[i] = static_cast<int32_t>(id);
   }

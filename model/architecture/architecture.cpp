@@ -70,7 +70,7 @@ const Architecture& find_architecture(const std::string& name) {
     if (architecture.name == name) return architecture;
     known += (known.empty() ? "" : " or ") + architecture.name;
   }
-  throw InputError("model.architecture is ", printable(name), "; choose ", known);
+  throw InputError("model.architecture is {}; choose {}", printable(name), known);
 }
 
 }  // namespace rwkvtrain

@@ -44,14 +44,15 @@ bool ModelSpec::is_plain_rwkv7() const {
 }
 
 std::string size_key(const std::string& mixer, const std::string& key) {
-  return concat("model.", mixer, ".", key);
+  return formatted("model.{}.{}", mixer, key);
 }
 
 void check_context(const ModelSpec& spec, int64_t context, const std::string& key) {
   if (spec.positions == 0 || context <= spec.positions) return;
-  throw InputError(key, " is ", with_commas(context), ", but the model has learned only ",
-                   with_commas(spec.positions),
-                   " positions (model.positions); choose at most that");
+  throw InputError(
+      "{} is {}, but the model has learned only {} positions (model.positions); choose at most "
+      "that",
+      key, with_commas(context), with_commas(spec.positions));
 }
 
 }  // namespace rwkvtrain

@@ -24,9 +24,10 @@ bool is_listed(const fs::path& path) {
 
 MappedFile open_member(const fs::path& path) {
   if (std::error_code error; is_listed(path) && !fs::exists(path, error) && !error) {
-    throw InputError(path.string(), " is a link to ", fs::read_symlink(path, error).string(),
-                     ", which is not there; download the model again, or copy its folder with ",
-                     "`cp -rL`, which follows links");
+    throw InputError(
+        "{} is a link to {}, which is not there; download the model again, or copy its folder with "
+        "`cp -rL`, which follows links",
+        path.string(), fs::read_symlink(path, error).string());
   }
   return MappedFile(path);
 }
@@ -35,18 +36,17 @@ Json read_json_object(const fs::path& path) {
   const MappedFile file = open_member(path);
   const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
     if (depth <= kMaxJsonDepth) return true;
-    throw InputError(path.string(), " is nested too deeply; download it again");
+    throw InputError("{} is nested too deeply; download it again", path.string());
   };
   try {
     Json json = Json::parse(file.bytes(), limit_depth);
     if (json.is_object()) return json;
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();  // after the library's "[json.exception...] "
-    throw InputError(path.string(), " is not valid JSON (",
-                     printable(cause.substr(cause.find(' ') + 1), 160),
-                     "); mend it, or download it again");
+    throw InputError("{} is not valid JSON ({}); mend it, or download it again", path.string(),
+                     printable(cause.substr(cause.find(' ') + 1), 160));
   }
-  throw InputError(path.string(), " is not a JSON object; download it again");
+  throw InputError("{} is not a JSON object; download it again", path.string());
 }
 
 std::set<fs::path> shards_in(const fs::path& index) {
@@ -56,16 +56,16 @@ std::set<fs::path> shards_in(const fs::path& index) {
     if (shard.is_string()) shards.insert(index.parent_path() / shard.get<std::string>());
   }
   if (!weight_map.is_object() || shards.empty()) {
-    throw InputError(index.string(), " has no weight_map of tensors to files; download it again");
+    throw InputError("{} has no weight_map of tensors to files; download it again", index.string());
   }
   std::vector<std::string> missing;
   for (const fs::path& shard : shards) {
     if (!is_listed(shard)) missing.push_back(printable(shard.filename().string()));
   }
   if (missing.empty()) return shards;
-  throw InputError(index.parent_path().string(), " lacks ", missing.size(), " of the ",
-                   shards.size(), " shards that ", index.filename().string(), " lists (",
-                   missing.front(), missing.size() > 1 ? ", ..." : "", "); finish the download");
+  throw InputError("{} lacks {} of the {} shards that {} lists ({}{}); finish the download",
+                   index.parent_path().string(), missing.size(), shards.size(),
+                   index.filename().string(), missing.front(), missing.size() > 1 ? ", ..." : "");
 }
 
 // The model's weights, or the index of their shards, in transformers' order of preference.
@@ -81,9 +81,10 @@ std::set<fs::path> weight_files(const fs::path& folder) {
   if (const std::optional<fs::path> weights = find_weights(folder)) {
     return weights->string().ends_with(kIndexSuffix) ? shards_in(*weights) : std::set{*weights};
   }
-  throw InputError(folder.string(), " has a config.json but no weights: no model.safetensors or ",
-                   "pytorch_model.bin, and no ", kIndexSuffix, " that lists their shards; finish ",
-                   "the download, or name the model's file");
+  throw InputError(
+      "{} has a config.json but no weights: no model.safetensors or pytorch_model.bin, and no {} "
+      "that lists their shards; finish the download, or name the model's file",
+      folder.string(), kIndexSuffix);
 }
 
 std::optional<std::string> find_adapter_file(const fs::path& folder) {
@@ -112,8 +113,10 @@ HuggingFaceConfig::HuggingFaceConfig(const fs::path& folder) : path_(folder / kH
 std::string HuggingFaceConfig::model_type() const {
   const auto found = values_.find("model_type");
   if (found != values_.end() && found->second.starts_with('"')) return Json::parse(found->second);
-  throw InputError(path_.string(), " has no model_type, so it is not a Hugging Face model's; ",
-                   "name the model's own file instead of its folder");
+  throw InputError(
+      "{} has no model_type, so it is not a Hugging Face model's; name the model's own file "
+      "instead of its folder",
+      path_.string());
 }
 
 std::optional<int64_t> HuggingFaceConfig::integer(const std::string& key) const {
@@ -122,8 +125,8 @@ std::optional<int64_t> HuggingFaceConfig::integer(const std::string& key) const 
   if (const Json value = Json::parse(found->second); value.is_number_integer()) {
     return value.get<int64_t>();
   }
-  throw InputError(path_.string(), ": ", key, " is ", printable(found->second),
-                   "; write a whole number");
+  throw InputError("{}: {} is {}; write a whole number", path_.string(), key,
+                   printable(found->second));
 }
 
 std::string HuggingFaceConfig::json(const std::string& key) const {
@@ -135,15 +138,16 @@ bool HuggingFaceConfig::flag(const std::string& key, bool fallback) const {
   const auto found = values_.find(key);
   if (found == values_.end()) return fallback;
   if (found->second == "true" || found->second == "false") return found->second == "true";
-  throw InputError(path_.string(), ": ", key, " is ", printable(found->second),
-                   "; write true or false");
+  throw InputError("{}: {} is {}; write true or false", path_.string(), key,
+                   printable(found->second));
 }
 
 void HuggingFaceConfig::expect(const std::string& key, const std::string& json) const {
   const auto found = values_.find(key);
   if (found == values_.end() || Json::parse(found->second) == Json::parse(json)) return;
-  throw InputError(path_.string(), ": ", key, " is ", printable(found->second), ", and only ", json,
-                   " is supported; this variant of the model cannot be loaded");
+  throw InputError(
+      "{}: {} is {}, and only {} is supported; this variant of the model cannot be loaded",
+      path_.string(), key, printable(found->second), json);
 }
 
 fs::path resolve_hub_cache(const fs::path& path) {
@@ -159,9 +163,8 @@ fs::path resolve_hub_cache(const fs::path& path) {
   std::error_code ignored;
   const std::vector<fs::path> revisions(fs::directory_iterator(snapshots, ignored), {});
   if (revisions.size() <= 1) return revisions.empty() ? path : revisions.front();
-  throw InputError(path.string(), " holds ", revisions.size(),
-                   " revisions, and none is main; name ", "one of the folders in ",
-                   snapshots.string());
+  throw InputError("{} holds {} revisions, and none is main; name one of the folders in {}",
+                   path.string(), revisions.size(), snapshots.string());
 }
 
 std::optional<fs::path> find_hugging_face_folder(const fs::path& path) {
@@ -180,13 +183,14 @@ void refuse_adapter_folder(const fs::path& folder) {
   const std::optional<fs::path> weights = find_weights(folder);
   if (!weights) {
     throw InputError(
-        folder.string(), " holds an adapter (", *adapter, "), not a whole model. ",
-        "Merge it into its base model with PEFT's merge_and_unload, and name the result");
+        "{} holds an adapter ({}), not a whole model. Merge it into its base model with PEFT's "
+        "merge_and_unload, and name the result",
+        folder.string(), *adapter);
   }
   throw InputError(
-      folder.string(), " holds an adapter (", *adapter, ") beside a model, and ",
-      "rwkvtrain cannot apply it. Merge the two with PEFT's merge_and_unload, or name ",
-      weights->string(), " to load the model without the adapter");
+      "{} holds an adapter ({}) beside a model, and rwkvtrain cannot apply it. Merge the two with "
+      "PEFT's merge_and_unload, or name {} to load the model without the adapter",
+      folder.string(), *adapter, weights->string());
 }
 
 TensorFile read_hugging_face_tensors(const fs::path& folder) {

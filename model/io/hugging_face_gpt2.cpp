@@ -57,8 +57,9 @@ ModelSpec spec_of(const HuggingFaceConfig& config) {
   const int64_t width = config.integer("n_embd").value_or(768);
   const int64_t heads = config.integer("n_head").value_or(12);
   if (width < 1 || width > kMaxElements || heads < 1 || width % heads != 0) {
-    throw InputError(config.path().string(), ": n_embd is ", width, " and n_head is ", heads,
-                     ", which give no size of a head; download it again");
+    throw InputError(
+        "{}: n_embd is {} and n_head is {}, which give no size of a head; download it again",
+        config.path().string(), width, heads);
   }
   ModelSpec spec = default_spec(kGpt2Architecture, width);
   spec.head_size = width / heads;
@@ -75,10 +76,10 @@ std::vector<std::string> notes_on(const HuggingFaceConfig& config) {
   for (const char* key : kDropoutKeys) {
     const std::string rate = config.json(key);
     if (rate.empty() || rate == "0" || rate == "0.0") continue;
-    rates += concat(rates.empty() ? "" : ", ", key, " ", printable(rate));
+    rates += formatted("{}{} {}", rates.empty() ? "" : ", ", key, printable(rate));
   }
   if (rates.empty()) return {};
-  return {concat("the dropout in ", config.path().string(), " (", rates, ") is ignored")};
+  return {formatted("the dropout in {} ({}) is ignored", config.path().string(), rates)};
 }
 
 // An unknown name is kept, so that ModelFile refuses the tensor by name.
@@ -110,9 +111,10 @@ void add_tied_head(const StoredTensor& head, TensorFile& file) {
   const auto embedding = std::ranges::find(file.tensors, "emb.weight", &StoredTensor::name);
   if (embedding == file.tensors.end()) return file.tensors.push_back(head.named("emb.weight"));
   if (same_values(head, *embedding)) return;
-  throw InputError(file.path.string(), ": ", kTiedHead,
-                   " differs from wte.weight, and a GPT-2 here ",
-                   "has one matrix for both; use a model with a tied head");
+  throw InputError(
+      "{}: {} differs from wte.weight, and a GPT-2 here has one matrix for both; use a model with "
+      "a tied head",
+      file.path.string(), kTiedHead);
 }
 
 TensorFile read(TensorFile file, const HuggingFaceConfig& config) {
@@ -164,7 +166,8 @@ HuggingFaceModel write(const ModelFile& model, DType dtype,
   HuggingFaceModel result{.config = config_of(spec, dtype, end)};
   for (const OutputTensor& tensor : official_tensors(model, dtype)) {
     const auto [layer, rest] = split_layer(tensor.name, "blocks.");
-    const std::string prefix = concat(kPrefix, layer.empty() ? "" : concat("h.", layer, "."));
+    const std::string prefix =
+        formatted("{}{}", kPrefix, layer.empty() ? "" : formatted("h.{}.", layer));
     result.tensors.push_back(
         renamed(tensor, prefix, layer.empty() ? Renamings(kOutsideBlocks) : kInBlocks, rest));
   }

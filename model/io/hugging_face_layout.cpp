@@ -13,7 +13,8 @@ constexpr std::array kLayouts{&kRwkv7Layout, &kGpt2Layout};
 
 std::string listed(std::string_view HuggingFaceLayout::*field) {
   std::string text;
-  for (const auto* layout : kLayouts) text += concat(text.empty() ? "" : " or ", layout->*field);
+  for (const auto* layout : kLayouts)
+    text += formatted("{}{}", text.empty() ? "" : " or ", layout->*field);
   return text;
 }
 
@@ -24,16 +25,18 @@ const HuggingFaceLayout& layout_of(const HuggingFaceConfig& config) {
   for (const auto* layout : kLayouts) {
     if (layout->model_type == type) return *layout;
   }
-  throw InputError(config.path().string(), ": model_type is ", printable(type), ", and only ",
-                   listed(&HuggingFaceLayout::model_type), " can be loaded; use such a model");
+  throw InputError("{}: model_type is {}, and only {} can be loaded; use such a model",
+                   config.path().string(), printable(type), listed(&HuggingFaceLayout::model_type));
 }
 
 const HuggingFaceLayout& layout_for(const ModelSpec& spec) {
   for (const auto* layout : kLayouts) {
     if (layout->holds(spec)) return *layout;
   }
-  throw InputError("a Hugging Face folder can hold only ", listed(&HuggingFaceLayout::description),
-                   ", which this model is not; export it as a .safetensors");
+  throw InputError(
+      "a Hugging Face folder can hold only {}, which this model is not; export it as a "
+      ".safetensors",
+      listed(&HuggingFaceLayout::description));
 }
 
 const char* torch_name_of(DType dtype) {

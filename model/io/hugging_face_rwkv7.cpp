@@ -66,12 +66,13 @@ constexpr Renaming kInBlocks[] = {
 // Older uploads hold the six mixes as the rows of one tensor.
 void add_mixes(const StoredTensor& fused, const std::string& block, TensorFile& file) {
   if (fused.shape.size() < 2 || fused.shape[0] != std::ssize(kMixNames)) {
-    throw InputError(file.path.string(), ": the tensor ", fused.name, " has the shape ",
-                     describe_shape(fused.shape), ", but must have a row for each of the six ",
-                     "mixes; check how the file was made");
+    throw InputError(
+        "{}: the tensor {} has the shape {}, but must have a row for each of the six mixes; check "
+        "how the file was made",
+        file.path.string(), fused.name, describe_shape(fused.shape));
   }
   for (int64_t row = 0; row < fused.shape[0]; ++row) {
-    file.tensors.push_back(fused.slice(0, row, 1).named(concat(block, kMixNames[row])));
+    file.tensors.push_back(fused.slice(0, row, 1).named(formatted("{}{}", block, kMixNames[row])));
   }
 }
 
@@ -80,7 +81,7 @@ void add_under_our_name(StoredTensor tensor, TensorFile& file) {
   if (tensor.name.starts_with("model.")) tensor.name.erase(0, tensor.name.find('.') + 1);
   if (tensor.name.starts_with(kReleasePrefix)) tensor.name.erase(0, kReleasePrefix.size());
   const auto [layer, rest] = split_layer(tensor.name, "layers.");
-  const std::string block = layer.empty() ? "" : concat("blocks.", layer, ".");
+  const std::string block = layer.empty() ? "" : formatted("blocks.{}.", layer);
   if (rest == kFusedMixes) return add_mixes(tensor, block, file);
   rename_as_ours(tensor, layer, layer.empty() ? Renamings(kOutsideBlocks) : kInBlocks, rest);
   file.tensors.push_back(std::move(tensor));
@@ -108,8 +109,10 @@ void check_layer_count(const TensorFile& file, const HuggingFaceConfig& config) 
     return tensor.name.starts_with("blocks.") && tensor.name.ends_with(".ffn.key.weight");
   });
   if (!stated || stored == 0 || stored == *stated) return;
-  throw InputError(config.path().string(), ": num_hidden_layers is ", *stated, ", but the weights ",
-                   "have ", stored, " layers; correct it, or download the model again");
+  throw InputError(
+      "{}: num_hidden_layers is {}, but the weights have {} layers; correct it, or download the "
+      "model again",
+      config.path().string(), *stated, stored);
 }
 
 TensorFile read(TensorFile stored, const HuggingFaceConfig& config) {
@@ -171,7 +174,7 @@ HuggingFaceModel write(const ModelFile& model, DType dtype,
   for (const OutputTensor& tensor : official_tensors(scaled, dtype, Unused::Omit)) {
     const auto [layer, rest] = split_layer(tensor.name, "blocks.");
     const std::string prefix = layer.empty() ? (rest == "head.weight" ? "" : "model.")
-                                             : concat("model.layers.", layer, ".");
+                                             : formatted("model.layers.{}.", layer);
     result.tensors.push_back(
         renamed(tensor, prefix, layer.empty() ? Renamings(kOutsideBlocks) : kInBlocks, rest));
   }
@@ -186,8 +189,10 @@ TensorFile from_hugging_face_rwkv7(TensorFile file) {
   if (!has_hugging_face_names(file)) return file;
   file = with_official_names(std::move(file));
   if (needs_head_norm_scaling(file) && file.metadata.contains(kOwnExportKey)) {
-    throw InputError(file.path.string(), " is part of an exported folder, and cannot be read ",
-                     "without that folder's config.json; name the folder");
+    throw InputError(
+        "{} is part of an exported folder, and cannot be read without that folder's config.json; "
+        "name the folder",
+        file.path.string());
   }
   return scaled_from_hugging_face(std::move(file));
 }

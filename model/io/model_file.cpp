@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/errors.h"
 #include "model/io/model_tensors.h"
 #include "model/io/shape_metadata.h"
 #include "model/io/unsupported_contents.h"
@@ -58,26 +59,33 @@ bool has_other_mixers(const TensorFile& file) {
 void refuse_other_models(const TensorFile& file) {
   const std::string name = file.path.string();
   if (has_name_with(file, ".attn.c_attn.")) {
-    throw InputError(name, " has GPT-2's tensors, which do not tell the number of heads; name its ",
-                     "Hugging Face folder, with config.json and model.safetensors in it");
+    throw InputError(
+        "{} has GPT-2's tensors, which do not tell the number of heads; name its Hugging Face "
+        "folder, with config.json and model.safetensors in it",
+        name);
   }
   if (!has_name_with(file, "blocks.") || !has_name_with(file, ".att.")) {
     throw InputError(
-        name, " is not an RWKV-7 model: it has no tensor named blocks.N.att.*",
-        file.tensors.empty() ? "" : concat(" (its first is ", printable(file.tensors[0].name), ")"),
-        "; check that it is the right file");
+        "{} is not an RWKV-7 model: it has no tensor named blocks.N.att.*{}; check that it is the "
+        "right file",
+        name,
+        file.tensors.empty() ? ""
+                             : formatted(" (its first is {})", printable(file.tensors[0].name)));
   }
   if (has_other_mixers(file)) {
-    throw InputError(name, " has layers that are not RWKV-7's, and lacks the metadata that states ",
-                     "their sizes; use the .safetensors as rwkvtrain wrote it");
+    throw InputError(
+        "{} has layers that are not RWKV-7's, and lacks the metadata that states their sizes; use "
+        "the .safetensors as rwkvtrain wrote it",
+        name);
   }
 }
 
 int64_t matrix_size(const TensorFile& file, const std::string& name, int axis) {
   const std::vector<int64_t>& shape = file.at(name).shape;
   if (shape.size() != 2) {
-    throw InputError(file.path.string(), ": the tensor ", name, " has the shape ",
-                     describe_shape(shape), ", but must be a matrix; check that it is an RWKV-7");
+    throw InputError(
+        "{}: the tensor {} has the shape {}, but must be a matrix; check that it is an RWKV-7",
+        file.path.string(), name, describe_shape(shape));
   }
   return shape[axis];
 }
@@ -111,8 +119,8 @@ ModelSpec read_spec(const TensorFile& file) {
   try {
     validate(spec);
   } catch (const InputError& error) {
-    throw InputError(file.path.string(),
-                     " holds a model whose shape is not supported: ", error.what());
+    throw InputError("{} holds a model whose shape is not supported: {}", file.path.string(),
+                     error.what());
   }
   return resolve_mixers(spec);
 }
@@ -124,13 +132,16 @@ const StoredTensor* tensor_for(const TensorFile& file, const Parameter& paramete
   if (tensor == nullptr) return nullptr;
   if (!same_shape(tensor->shape, parameter.shape)) {
     if (parameter.unused) return nullptr;
-    throw InputError(file.path.string(), ": the tensor ", parameter.name, " has the shape ",
-                     describe_shape(tensor->shape), ", but the rest of the model calls for ",
-                     describe_shape(parameter.shape), "; check how the file was made");
+    throw InputError(
+        "{}: the tensor {} has the shape {}, but the rest of the model calls for {}; check how the "
+        "file was made",
+        file.path.string(), parameter.name, describe_shape(tensor->shape),
+        describe_shape(parameter.shape));
   }
   if (tensor->dtype == DType::I32 || tensor->dtype == DType::U8) {
-    throw InputError(file.path.string(), ": the tensor ", parameter.name, " holds ",
-                     name_of(tensor->dtype), " values; use the model from before it was quantized");
+    throw InputError(
+        "{}: the tensor {} holds {} values; use the model from before it was quantized",
+        file.path.string(), parameter.name, name_of(tensor->dtype));
   }
   return tensor;
 }
@@ -143,8 +154,10 @@ void check_tensors(const TensorFile& file, const ModelSpec& spec) {
     known.insert(parameter.name);
   }
   if (count_layers(file) > spec.layers) {
-    throw InputError(file.path.string(), " has more layers than the ", spec.layers,
-                     " that its config or metadata states; correct that, or download it again");
+    throw InputError(
+        "{} has more layers than the {} that its config or metadata states; correct that, or "
+        "download it again",
+        file.path.string(), spec.layers);
   }
   std::vector<std::string_view> strays;
   for (const StoredTensor& tensor : file.tensors) {
@@ -152,10 +165,12 @@ void check_tensors(const TensorFile& file, const ModelSpec& spec) {
   }
   if (strays.empty()) return;
   const std::string& architecture = model.architecture().title;
-  throw InputError(file.path.string(), " holds the stray tensor ", printable(strays.front()),
-                   strays.size() > 1 ? concat(" and ", strays.size() - 1, " more") : "", ", which ",
-                   architecture, " does not have. The model may be a variant whose ",
-                   "results depend on that, so it cannot be loaded; use a plain ", architecture);
+  throw InputError(
+      "{} holds the stray tensor {}{}, which {} does not have. The model may be a variant whose "
+      "results depend on that, so it cannot be loaded; use a plain {}",
+      file.path.string(), printable(strays.front()),
+      strays.size() > 1 ? formatted(" and {} more", strays.size() - 1) : "", architecture,
+      architecture);
 }
 
 template <class T>
@@ -167,9 +182,9 @@ void load_tensor(const TensorFile& file, const StoredTensor& tensor, const Param
   const auto bad =
       std::find_if(values.begin(), values.end(), [](T v) { return !std::isfinite(v); });
   if (bad != values.end()) {
-    throw InputError(file.path.string(), ": the tensor ", parameter.name,
-                     " is not finite (element ", bad - values.begin(), " is ", *bad,
-                     "); use an earlier checkpoint");
+    throw InputError(
+        "{}: the tensor {} is not finite (element {} is {}); use an earlier checkpoint",
+        file.path.string(), parameter.name, bad - values.begin(), *bad);
   }
   weights.write(parameter, values.data(), type);
 }

@@ -1,5 +1,6 @@
 #include "model/io/model_tensors.h"
 
+#include "base/errors.h"
 #include "model/io/hugging_face_layout.h"
 #include "model/io/hugging_face_rwkv7.h"
 #include "model/io/pth.h"
@@ -27,11 +28,15 @@ TensorFile read_tensor_file(const MappedFile& file) {
   if (looks_like_pth(file.bytes())) return read_pth(file);
   if (looks_like_safetensors(file.bytes())) return read_safetensors(file);
   if (file.bytes().starts_with("GGUF")) {
-    throw InputError(file.path().string(), " is a GGUF file, which cannot be loaded",
-                     "; use the .pth or .safetensors that it was made from");
+    throw InputError(
+        "{} is a GGUF file, which cannot be loaded; use the .pth or .safetensors that it was made "
+        "from",
+        file.path().string());
   }
-  throw InputError(file.path().string(), " is neither a .safetensors nor a .pth (it starts with \"",
-                   printable(file.bytes(), 16), "\"); check the path, or download it again");
+  throw InputError(
+      "{} is neither a .safetensors nor a .pth (it starts with \"{}\"); check the path, or "
+      "download it again",
+      file.path().string(), printable(file.bytes(), 16));
 }
 
 TensorFile read_model_tensors(const std::filesystem::path& path) {

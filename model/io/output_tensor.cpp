@@ -27,9 +27,9 @@ void convert_finite(const StoredTensor& source, int64_t first, int64_t last, cha
   const auto bad = std::ranges::find_if_not(
       values, [limit = overflow_of(dtype)](float value) { return std::abs(value) < limit; });
   if (bad != values.end()) {
-    throw InputError("the tensor ", source.name, " holds the value ", *bad,
+    throw InputError("the tensor {} holds the value {}{}", source.name, *bad,
                      std::isfinite(*bad)
-                         ? concat(", too large for ", name_of(dtype), "; choose fp32")
+                         ? formatted(", too large for {}; choose fp32", name_of(dtype))
                          : ", which is not finite; use an earlier checkpoint");
   }
   convert(values.data(), DType::F32, target, dtype, last - first);

@@ -177,7 +177,7 @@ class Machine {
         pop();
         return;
       default:
-        refuse_damaged(concat("has the unsupported operation ", static_cast<int>(opcode)));
+        refuse_damaged(formatted("has the unsupported operation {}", static_cast<int>(opcode)));
     }
   }
 
@@ -192,9 +192,10 @@ class Machine {
     if (module.size() + name.size() > kMaxGlobalBytes) refuse_damaged("has an overlong name");
     const std::string full_name = std::string(module).append(".").append(name);
     if (full_name != kOrderedDict && !allowed_(full_name)) {
-      throw InputError(file_name_, " asks for the Python object ", printable(full_name),
-                       ", and loading never runs code; save only the weights, with "
-                       "torch.save(model.state_dict(), path)");
+      throw InputError(
+          "{} asks for the Python object {}, and loading never runs code; save only the weights, "
+          "with torch.save(model.state_dict(), path)",
+          file_name_, printable(full_name));
     }
     push({Kind::Global, 0, full_name});
   }
@@ -274,13 +275,16 @@ class Machine {
   }
 
   [[noreturn]] void refuse_damaged(const std::string& cause) const {
-    throw InputError(file_name_, " is damaged: its pickle ", cause,
-                     "; save it again with torch.save, or download it again");
+    throw InputError(
+        "{} is damaged: its pickle {}; save it again with torch.save, or download it again",
+        file_name_, cause);
   }
 
   [[noreturn]] void refuse_past_limit(int64_t limit, const char* unit) const {
-    throw InputError(file_name_, " has a pickle of more than ", with_commas(limit), " ", unit,
-                     ", which is the limit; save only the model's state_dict()");
+    throw InputError(
+        "{} has a pickle of more than {} {}, which is the limit; save only the model's "
+        "state_dict()",
+        file_name_, with_commas(limit), unit);
   }
 
   std::string_view rest_;

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "base/errors.h"
 #include "model/io/pickle.h"
 #include "model/io/zip.h"
 
@@ -93,8 +94,10 @@ class TensorReader {
   StoredTensor read(const PickleValue* value) const {
     if (is_call_of(*value, kRebuildParameter, 1)) value = value->items[1]->items[0];
     if (!is_call_of(*value, kRebuildTensor, 4)) {
-      throw InputError(file_name_, " holds ", printable(name_), ", which is not a tensor",
-                       "; save only the weights, with torch.save(model.state_dict(), path)");
+      throw InputError(
+          "{} holds {}, which is not a tensor; save only the weights, with "
+          "torch.save(model.state_dict(), path)",
+          file_name_, printable(name_));
     }
     const Items& arguments = value->items[1]->items;  // storage, offset, shape, strides, ...
     const Items& id = storage_id(*arguments[0]);      // "storage", type, key, device, elements
@@ -131,8 +134,9 @@ class TensorReader {
     for (const auto& [known, dtype] : kStorageTypes) {
       if (name == known) return dtype;
     }
-    throw InputError(file_name_, ": the tensor ", printable(name_), " is a ", printable(name),
-                     ", which cannot be read; save it as bfloat16, float16 or float32");
+    throw InputError(
+        "{}: the tensor {} is a {}, which cannot be read; save it as bfloat16, float16 or float32",
+        file_name_, printable(name_), printable(name));
   }
 
   int64_t number(const PickleValue& value) const {
@@ -150,8 +154,9 @@ class TensorReader {
   }
 
   [[noreturn]] void refuse_damaged(const std::string& cause) const {
-    throw InputError(file_name_, " is damaged: the tensor ", printable(name_), " ", cause,
-                     "; save it again with torch.save, or download it again");
+    throw InputError(
+        "{} is damaged: the tensor {} {}; save it again with torch.save, or download it again",
+        file_name_, printable(name_), cause);
   }
 
   const std::string& file_name_;
@@ -166,8 +171,10 @@ std::string top_folder(const std::string& file_name, const ZipEntries& entries) 
     const size_t length = name.find('/') + 1;
     if (name.substr(length) == "data.pkl") return name.substr(0, length);
   }
-  throw InputError(file_name, " is a zip, but not one that torch.save wrote: it has no data.pkl",
-                   "; if this is an archive with a model inside, unpack it first");
+  throw InputError(
+      "{} is a zip, but not one that torch.save wrote: it has no data.pkl; if this is an archive "
+      "with a model inside, unpack it first",
+      file_name);
 }
 
 // Each zip entry metadata/KEY holds one value. torch.load ignores them.
@@ -227,24 +234,27 @@ bool looks_like_pth(std::string_view bytes) {
 TensorFile read_pth(const MappedFile& file) {
   const std::string file_name = file.path().string();
   if (file.bytes().starts_with(kLegacyMagic)) {
-    throw InputError(file_name,
-                     " is in the legacy format from before PyTorch 1.6; load it in "
-                     "PyTorch and save it again with torch.save");
+    throw InputError(
+        "{} is in the legacy format from before PyTorch 1.6; load it in PyTorch and save it again "
+        "with torch.save",
+        file_name);
   }
   const ZipEntries entries = read_zip(file, kMaxTensors);
   const std::string folder = top_folder(file_name, entries);
   if (const auto order = entries.find(folder + "byteorder");
       order != entries.end() && order->second != "little") {
-    throw InputError(file_name,
-                     " is not little-endian; load it in PyTorch on a little-endian "
-                     "machine and save it again");
+    throw InputError(
+        "{} is not little-endian; load it in PyTorch on a little-endian machine and save it again",
+        file_name);
   }
 
   const Pickle pickle(entries.at(folder + "data.pkl"), file_name, is_allowed_global);
   const PickleValue& state = state_dict_of(pickle.root());
   if (state.kind != Kind::Dict || std::ssize(state.items) > 2 * kMaxTensors) {
-    throw InputError(file_name, " does not hold a dictionary of at most ", with_commas(kMaxTensors),
-                     " tensors; save the weights with torch.save(model.state_dict(), path)");
+    throw InputError(
+        "{} does not hold a dictionary of at most {} tensors; save the weights with "
+        "torch.save(model.state_dict(), path)",
+        file_name, with_commas(kMaxTensors));
   }
   TensorFile result{.path = file.path(),
                     .metadata = metadata_in(entries, folder),
@@ -252,8 +262,10 @@ TensorFile read_pth(const MappedFile& file) {
   for (size_t i = 0; i < state.items.size(); i += 2) {
     const PickleValue& key = *state.items[i];
     if (key.kind != Kind::String || key.text.size() > kMaxNameBytes) {
-      throw InputError(file_name, " has a key that is not a tensor's name",
-                       "; save the weights with torch.save(model.state_dict(), path)");
+      throw InputError(
+          "{} has a key that is not a tensor's name; save the weights with "
+          "torch.save(model.state_dict(), path)",
+          file_name);
     }
     result.tensors.push_back(
         TensorReader(file_name, entries, folder, key.text).read(state.items[i + 1]));

@@ -1,6 +1,7 @@
 #include "model/io/pth_writer.h"
 
 #include "base/bytes.h"
+#include "base/text.h"
 #include "model/io/pth.h"
 #include "model/io/zip_writer.h"
 
@@ -28,18 +29,18 @@ std::string text(const std::string& value) {
 std::string number(int64_t value) {
   const bool is_short = value <= INT32_MAX;
   const std::string_view bytes = bytes_of(&value, 1);
-  return is_short ? concat('J', bytes.substr(0, 4)) : concat("\x8a\x08", bytes);
+  return is_short ? "J" + std::string(bytes.substr(0, 4)) : "\x8a\x08" + std::string(bytes);
 }
 
 // "torch.FloatStorage", as a module and a name in it.
 std::string global(std::string_view name) {
   const size_t dot = name.rfind('.');
-  return concat('c', name.substr(0, dot), '\n', name.substr(dot + 1), '\n');
+  return formatted("c{}\n{}\n", name.substr(0, dot), name.substr(dot + 1));
 }
 
 template <class... Items>
 std::string tuple(const Items&... items) {
-  return concat(kMark, items..., kTuple);
+  return (std::string{kMark} + ... + items) + kTuple;
 }
 
 std::string pickled(const OutputTensor& tensor, size_t storage_key) {
@@ -50,11 +51,13 @@ std::string pickled(const OutputTensor& tensor, size_t storage_key) {
     shape += number(size);
     strides += number(stride /= size);
   }
-  const std::string storage = tuple(text("storage"), global(storage_type_of(tensor.dtype)),
-                                    text(concat(storage_key)), text("cpu"), number(tensor.size()));
-  const std::string no_hooks = concat(global("collections.OrderedDict"), kEmptyTuple, kCall);
-  return concat(
-      global(kRebuildTensor),
+  const std::string storage =
+      tuple(text("storage"), global(storage_type_of(tensor.dtype)),
+            text(std::to_string(storage_key)), text("cpu"), number(tensor.size()));
+  const std::string no_hooks =
+      formatted("{}{}{}", global("collections.OrderedDict"), kEmptyTuple, kCall);
+  return formatted(
+      "{}{}{}", global(kRebuildTensor),
       tuple(storage, kPersistentId, number(0), tuple(shape), tuple(strides), kFalse, no_hooks),
       kCall);
 }
@@ -69,12 +72,13 @@ void write_pth(const std::vector<OutputTensor>& tensors, const ByteSink& sink,
   }
   ZipWriter zip(sink);
   const auto add = [&](const std::string& name, const std::string& bytes) {
-    zip.add(concat("archive/", name), [&](const ByteSink& entry) { entry(bytes); });
+    zip.add(formatted("archive/{}", name), [&](const ByteSink& entry) { entry(bytes); });
   };
-  add("data.pkl", concat(kProtocol, kEmptyDict, kMark, items, kSetItems, kStop));
+  add("data.pkl", formatted("{}{}{}{}{}{}", kProtocol, kEmptyDict, kMark, items, kSetItems, kStop));
   add("byteorder", "little");
   for (size_t i = 0; i < tensors.size(); ++i) {
-    zip.add(concat("archive/data/", i), [&](const ByteSink& entry) { tensors[i].write(entry); });
+    zip.add(formatted("archive/data/{}", i),
+            [&](const ByteSink& entry) { tensors[i].write(entry); });
   }
   for (const auto& [key, value] : metadata) add("metadata/" + key, value);
   add("version", "3\n");

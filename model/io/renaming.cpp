@@ -18,7 +18,7 @@ OutputTensor renamed(OutputTensor tensor, const std::string& prefix, Renamings t
   require(rule != table.end(), "a tensor has no name in the format being written");
   if (rule->form == Form::Transposed) tensor = tensor.transposed();
   if (rule->form == Form::Flat) tensor.shape = {tensor.size()};
-  tensor.name = concat(prefix, rule->theirs);
+  tensor.name = formatted("{}{}", prefix, rule->theirs);
   return tensor;
 }
 
@@ -27,7 +27,7 @@ void rename_as_ours(StoredTensor& tensor, const std::string& layer, Renamings ta
   const auto rule = std::ranges::find(table, theirs, &Renaming::theirs);
   if (rule == table.end()) return;
   if (rule->form == Form::Transposed) tensor = tensor.transposed();
-  tensor.name = concat(layer.empty() ? "" : concat("blocks.", layer, "."), rule->ours);
+  tensor.name = formatted("{}{}", layer.empty() ? "" : formatted("blocks.{}.", layer), rule->ours);
 }
 
 }  // namespace rwkvtrain

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/bytes.h"
+#include "base/errors.h"
 #include "base/hash.h"
 #include "model/tensor/tensor.h"
 
@@ -24,10 +25,9 @@ constexpr std::array<std::pair<DType, std::string_view>, 7> kTypeNames{{{DType::
                                                                         {DType::U8, "U8"},
                                                                         {DType::U8, "BOOL"}}};
 
-template <class... Parts>
-[[noreturn]] void refuse_damaged(const std::filesystem::path& path, const Parts&... cause) {
-  throw InputError(path.string(), " is a damaged safetensors file: ", cause...,
-                   "; copy or download it again");
+[[noreturn]] void refuse_damaged(const std::filesystem::path& path, const std::string& cause) {
+  throw InputError("{} is a damaged safetensors file: {}; copy or download it again", path.string(),
+                   cause);
 }
 
 struct Entry {
@@ -49,8 +49,9 @@ class HeaderReader final : public Json::json_sax_t {
     if (++depth_ > 2) return unexpected();
     if (depth_ == 1 || in_metadata()) return true;
     if (std::ssize(entries_) == kMaxTensors) {
-      throw InputError(file_.path.string(), " has more than ", with_commas(kMaxTensors),
-                       " tensors, which is the limit; check that it is the right file");
+      throw InputError(
+          "{} has more than {} tensors, which is the limit; check that it is the right file",
+          file_.path.string(), with_commas(kMaxTensors));
     }
     entries_.push_back({name_});
     return true;
@@ -97,14 +98,15 @@ class HeaderReader final : public Json::json_sax_t {
 
   bool parse_error(size_t position, const std::string& /*token*/,
                    const Json::exception& /*error*/) override {
-    refuse_damaged(file_.path, "its header is not JSON at byte ", position);
+    refuse_damaged(file_.path, formatted("its header is not JSON at byte {}", position));
   }
 
  private:
   bool in_metadata() const { return name_ == kMetadataKey; }
 
   bool unexpected() const {
-    refuse_damaged(file_.path, "its header has a malformed entry for \"", printable(name_), "\"");
+    refuse_damaged(file_.path,
+                   formatted(R"(its header has a malformed entry for "{}")", printable(name_)));
   }
 
   TensorFile& file_;
@@ -117,17 +119,19 @@ class HeaderReader final : public Json::json_sax_t {
 
 std::string_view header_of(const MappedFile& file) {
   if (!looks_like_safetensors(file.bytes())) {
-    throw InputError(file.path().string(), " is not a safetensors file (it starts with \"",
-                     printable(file.bytes(), 16), "\"); check the path, or download it again");
+    throw InputError(
+        "{} is not a safetensors file (it starts with \"{}\"); check the path, or download it "
+        "again",
+        file.path().string(), printable(file.bytes(), 16));
   }
   const auto length = load<uint64_t>(file.bytes().data());
   if (length > kMaxSafetensorsHeaderBytes) {
-    refuse_damaged(file.path(), "its header claims ", length, " bytes, and the limit is ",
-                   human_bytes(kMaxSafetensorsHeaderBytes));
+    refuse_damaged(file.path(), formatted("its header claims {} bytes, and the limit is {}", length,
+                                          human_bytes(kMaxSafetensorsHeaderBytes)));
   }
   if (static_cast<int64_t>(length) > file.size() - kLengthBytes) {
-    throw InputError(file.path().string(), " is cut off inside its header",
-                     "; copy or download it again");
+    throw InputError("{} is cut off inside its header; copy or download it again",
+                     file.path().string());
   }
   return file.bytes().substr(kLengthBytes, length);
 }
@@ -136,22 +140,24 @@ std::string_view header_of(const MappedFile& file) {
 StoredTensor tensor_of(const std::filesystem::path& path, const Entry& entry) {
   const std::string name = printable(entry.name);
   if (!entry.dtype || !entry.shape || !entry.offsets || entry.offsets->size() != 2) {
-    refuse_damaged(path, name, " lacks its dtype, its shape or its two offsets");
+    refuse_damaged(path, formatted("{} lacks its dtype, its shape or its two offsets", name));
   }
   const auto* type = std::find_if(kTypeNames.begin(), kTypeNames.end(),
                                   [&](const auto& known) { return known.second == *entry.dtype; });
   if (type == kTypeNames.end()) {
-    throw InputError(path.string(), ": the tensor ", name, " has the type ",
-                     printable(*entry.dtype),
-                     ", which cannot be read; save it as BF16, F16 or F32");
+    throw InputError(
+        "{}: the tensor {} has the type {}, which cannot be read; save it as BF16, F16 or F32",
+        path.string(), name, printable(*entry.dtype));
   }
   if (!is_possible_shape(*entry.shape)) {
-    refuse_damaged(path, name, " has the impossible shape ", describe_shape(*entry.shape));
+    refuse_damaged(path,
+                   formatted("{} has the impossible shape {}", name, describe_shape(*entry.shape)));
   }
   StoredTensor tensor{entry.name, type->first, *entry.shape};
   if (entry.offsets->back() - entry.offsets->front() != tensor.bytes()) {
-    refuse_damaged(path, name, " of shape ", describe_shape(tensor.shape), " needs ",
-                   tensor.bytes(), " bytes, but has the offsets ", describe_shape(*entry.offsets));
+    refuse_damaged(path, formatted("{} of shape {} needs {} bytes, but has the offsets {}", name,
+                                   describe_shape(tensor.shape), tensor.bytes(),
+                                   describe_shape(*entry.offsets)));
   }
   return tensor;
 }
@@ -197,20 +203,21 @@ TensorFile read_safetensors(const MappedFile& file) {
   for (const Entry& entry : entries) {
     StoredTensor tensor = tensor_of(file.path(), entry);
     if (entry.offsets->front() != end) {
-      refuse_damaged(file.path(), printable(entry.name),
-                     " overlaps another tensor or leaves a gap");
+      refuse_damaged(file.path(), formatted("{} overlaps another tensor or leaves a gap",
+                                            printable(entry.name)));
     }
     if (tensor.bytes() > std::ssize(data) - end) {
-      throw InputError(file.path().string(), " is cut off: it ends after ",
-                       with_commas(file.size()), " bytes, inside ", printable(entry.name),
-                       "; copy or download it again");
+      throw InputError(
+          "{} is cut off: it ends after {} bytes, inside {}; copy or download it again",
+          file.path().string(), with_commas(file.size()), printable(entry.name));
     }
     tensor.data = data.data() + end;
     end += tensor.bytes();
     result.tensors.push_back(std::move(tensor));
   }
   if (end != std::ssize(data)) {
-    refuse_damaged(file.path(), std::ssize(data) - end, " bytes follow its last tensor");
+    refuse_damaged(file.path(),
+                   formatted("{} bytes follow its last tensor", std::ssize(data) - end));
   }
   result.sort_by_name();
   return result;

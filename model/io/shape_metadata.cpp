@@ -33,9 +33,9 @@ int64_t stated_size(const TensorFile& file, const std::string& key) {
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, size);
   if (error == std::errc() && stop == end) return size;
-  throw InputError(file.path.string(), ": ", key, " in its metadata is ",
-                   text.empty() ? "missing" : "'" + printable(text) + "', not a whole number",
-                   "; use the file as rwkvtrain wrote it");
+  throw InputError("{}: {} in its metadata is {}; use the file as rwkvtrain wrote it",
+                   file.path.string(), key,
+                   text.empty() ? "missing" : "'" + printable(text) + "', not a whole number");
 }
 
 }  // namespace

@@ -90,8 +90,8 @@ const StoredTensor* TensorFile::find(const std::string& name) const {
 
 const StoredTensor& TensorFile::at(const std::string& name) const {
   if (const StoredTensor* tensor = find(name)) return *tensor;
-  throw InputError(path.string(), " lacks the tensor ", name,
-                   "; check that it is the right file, and whole");
+  throw InputError("{} lacks the tensor {}; check that it is the right file, and whole",
+                   path.string(), name);
 }
 
 void TensorFile::sort_by_name() {
@@ -102,8 +102,9 @@ void TensorFile::sort_by_name() {
                          [](const auto& a, const auto& b) { return a.name == b.name; });
   if (twice != tensors.end()) {
     throw InputError(
-        path.string(), " holds the tensor ", printable(twice->name),
-        " twice, so its values are ambiguous; save the model again, or download it again");
+        "{} holds the tensor {} twice, so its values are ambiguous; save the model again, or "
+        "download it again",
+        path.string(), printable(twice->name));
   }
 }
 

@@ -64,11 +64,10 @@ int older_version(const TensorFile& file) {
   return find_name_with(file, {".ln_x.", ".time_faaaa"}) != nullptr ? 5 : 4;
 }
 
-template <class... Parts>
 [[noreturn]] void refuse_as(const TensorFile& file, const std::string& what,
-                            const StoredTensor& evidence, const Parts&... rest) {
-  throw InputError(file.path.string(), " is ", what, " (it holds ", printable(evidence.name), "). ",
-                   rest...);
+                            const StoredTensor& evidence, const std::string& rest) {
+  throw InputError("{} is {} (it holds {}). {}", file.path.string(), what, printable(evidence.name),
+                   rest);
 }
 
 void refuse_lone_adapter(const TensorFile& file, const Adapter& adapter) {
@@ -76,14 +75,15 @@ void refuse_lone_adapter(const TensorFile& file, const Adapter& adapter) {
     refuse_as(file, "a state file, not a model", *adapter.evidence,
               "rwkvtrain cannot apply a tuned state; name the model that it was tuned for");
   }
-  refuse_as(file, concat(adapter.kind, ", not a model"), *adapter.evidence,
+  refuse_as(file, formatted("{}, not a model", adapter.kind), *adapter.evidence,
             "Merge it into its base model with the program that trained it, and name the result");
 }
 
 void refuse_other_rwkv(const TensorFile& file) {
   if (const int version = older_version(file); version != 0) {
-    throw InputError(file.path.string(), " is an RWKV-", version, " model, and only RWKV-7 can be ",
-                     "loaded; use an RWKV-7 (x070) checkpoint");
+    throw InputError(
+        "{} is an RWKV-{} model, and only RWKV-7 can be loaded; use an RWKV-7 (x070) checkpoint",
+        file.path.string(), version);
   }
   constexpr const char* kRemedy =
       "That architecture differs from RWKV-7 and cannot be loaded; use a release whose name "
@@ -106,10 +106,11 @@ void refuse_unsupported_contents(const TensorFile& file) {
   if (adapter.evidence != nullptr && !has_block_matrices(file)) refuse_lone_adapter(file, adapter);
   refuse_other_rwkv(file);
   if (adapter.evidence != nullptr) {
-    refuse_as(file, concat("a model together with ", adapter.kind), *adapter.evidence,
-              "Its results depend on both, and rwkvtrain can load only the model; ",
-              adapter.can_be_merged ? "merge the two with the program that trained the adapter"
-                                    : "name the model that the state was tuned for");
+    refuse_as(
+        file, formatted("a model together with {}", adapter.kind), *adapter.evidence,
+        formatted("Its results depend on both, and rwkvtrain can load only the model; {}",
+                  adapter.can_be_merged ? "merge the two with the program that trained the adapter"
+                                        : "name the model that the state was tuned for"));
   }
   // The tensors that bitsandbytes, GPTQ and AWQ store for a quantized matrix.
   if (const auto* tensor = find_name_with(file, {".absmax.", ".SCB.", ".qweight."})) {

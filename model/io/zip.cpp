@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/errors.h"
 #include "base/parallel.h"
 
 namespace rwkvtrain {
@@ -20,9 +21,8 @@ constexpr std::string_view kEnd = "PK\5\6";
 constexpr std::string_view kZip64End = "PK\6\6";
 constexpr std::string_view kZip64Locator = "PK\6\7";
 
-template <class... Parts>
-[[noreturn]] void refuse_damaged(const MappedFile& file, const Parts&... cause) {
-  throw InputError(file.path().string(), " is damaged: ", cause..., "; copy or download it again");
+[[noreturn]] void refuse_damaged(const MappedFile& file, const std::string& cause) {
+  throw InputError("{} is damaged: {}; copy or download it again", file.path().string(), cause);
 }
 
 // Takes fields in turn from a part of the file, and never leaves that part.
@@ -82,8 +82,9 @@ Directory find_directory(const MappedFile& file) {
   const size_t tail = bytes.size() - std::min(bytes.size(), kEndBytes + UINT16_MAX);
   const size_t found = bytes.substr(tail).rfind(kEnd);
   if (found == std::string_view::npos || tail + found + kEndBytes > bytes.size()) {
-    throw InputError(file.path().string(), " is cut off: the zip directory at its end is missing",
-                     "; copy or download it again");
+    throw InputError(
+        "{} is cut off: the zip directory at its end is missing; copy or download it again",
+        file.path().string());
   }
   const size_t offset = tail + found;
   if (offset >= kLocatorBytes && bytes.substr(offset - kLocatorBytes).starts_with(kZip64Locator)) {
@@ -142,9 +143,10 @@ Entry next_entry(const MappedFile& file, Fields& directory) {
     if (*field == UINT32_MAX) *field = wide.number<uint64_t>();
   }
   if (compressed || encrypted) {
-    throw InputError(file.path().string(), " holds ", printable(name),
-                     " compressed or encrypted, as torch.save never does; if this is an archive "
-                     "with a model inside, unpack it first");
+    throw InputError(
+        "{} holds {} compressed or encrypted, as torch.save never does; if this is an archive with "
+        "a model inside, unpack it first",
+        file.path().string(), printable(name));
   }
   return {name, data_after_header(file, offset, size), crc};
 }
@@ -152,8 +154,9 @@ Entry next_entry(const MappedFile& file, Fields& directory) {
 std::vector<Entry> list_entries(const MappedFile& file, int64_t max_entries) {
   const Directory directory = find_directory(file);
   if (directory.entries > static_cast<uint64_t>(max_entries)) {
-    throw InputError(file.path().string(), " has more than ", with_commas(max_entries),
-                     " zip entries, which is the limit; check that it is the right file");
+    throw InputError(
+        "{} has more than {} zip entries, which is the limit; check that it is the right file",
+        file.path().string(), with_commas(max_entries));
   }
   Fields fields(file, directory.offset, "");
   std::vector<Entry> entries;
@@ -181,9 +184,9 @@ ZipEntries read_zip(const MappedFile& file, int64_t max_entries) {
   ZipEntries result;
   for (size_t i = 0; i < entries.size(); ++i) {
     const std::string name = printable(entries[i].name);
-    if (crcs[i] != entries[i].crc) refuse_damaged(file, name, " fails its CRC check");
+    if (crcs[i] != entries[i].crc) refuse_damaged(file, formatted("{} fails its CRC check", name));
     if (!result.emplace(entries[i].name, entries[i].bytes).second) {
-      refuse_damaged(file, "it holds ", name, " twice");
+      refuse_damaged(file, formatted("it holds {} twice", name));
     }
   }
   return result;

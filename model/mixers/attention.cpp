@@ -1,5 +1,6 @@
 #include "model/mixers/attention.h"
 
+#include "base/errors.h"
 #include "model/layers/affine.h"
 #include "model/layers/branch.h"
 #include "model/layers/norms.h"
@@ -100,17 +101,19 @@ void validate_heads(const ModelSpec& spec) {
   const int64_t kv_heads = spec.mixer_size(kName, kKvHeads);
   const Architecture& architecture = find_architecture(spec.architecture);
   if (!architecture.allows_grouped_heads && kv_heads != spec.heads()) {
-    throw InputError(size_key(kName, kKvHeads), " is ", kv_heads, ", but ", architecture.title,
-                     " has keys and values for each of its ", spec.heads(),
-                     " heads; leave the key out");
+    throw InputError(
+        "{} is {}, but {} has keys and values for each of its {} heads; leave the key out",
+        size_key(kName, kKvHeads), kv_heads, architecture.title, spec.heads());
   }
   if (spec.heads() % kv_heads == 0) return;
   std::string divisors = "1";
   for (int64_t count = 2; count <= spec.heads(); ++count) {
-    if (spec.heads() % count == 0) divisors += concat(", ", count);
+    if (spec.heads() % count == 0) divisors += formatted(", {}", count);
   }
-  throw InputError(size_key(kName, kKvHeads), " is ", kv_heads, ", which does not divide the ",
-                   spec.heads(), " heads (model.width / model.head_size); choose from: ", divisors);
+  throw InputError(
+      "{} is {}, which does not divide the {} heads (model.width / model.head_size); choose from: "
+      "{}",
+      size_key(kName, kKvHeads), kv_heads, spec.heads(), divisors);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "model/mixers/delta_mixer.h"
 
+#include "base/errors.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -161,16 +163,16 @@ class DeltaMixer final : public Branch {
 void validate_heads(const ModelSpec& spec, const std::string& mixer) {
   for (const char* key : {"key_size", "value_size"}) {
     if (const int64_t size = spec.mixer_size(mixer, key); size % 8 != 0) {
-      throw InputError(size_key(mixer, key), " is ", size,
-                       "; choose a multiple of 8 (32, 64 and 128 are the fast ones)");
+      throw InputError("{} is {}; choose a multiple of 8 (32, 64 and 128 are the fast ones)",
+                       size_key(mixer, key), size);
     }
   }
   const DeltaHeads heads = delta_heads(spec, mixer);
   if (heads.value_heads % heads.key_heads != 0) {
-    throw InputError(size_key(mixer, "value_heads"), " is ", heads.value_heads,
-                     ", which is not a multiple of ", size_key(mixer, "key_heads"), " (",
-                     heads.key_heads, "); try ", round_up(heads.value_heads, heads.key_heads),
-                     ", or set both");
+    throw InputError("{} is {}, which is not a multiple of {} ({}); try {}, or set both",
+                     size_key(mixer, "value_heads"), heads.value_heads,
+                     size_key(mixer, "key_heads"), heads.key_heads,
+                     round_up(heads.value_heads, heads.key_heads));
   }
 }
 

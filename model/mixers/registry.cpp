@@ -23,10 +23,10 @@ const Mixer& find_mixer(const std::string& name) {
   std::string known;
   for (const Mixer& mixer : all_mixers()) {
     if (mixer.name == name) return mixer;
-    known += concat(known.empty() ? "" : ", ", mixer.name);
+    known += formatted("{}{}", known.empty() ? "" : ", ", mixer.name);
   }
-  throw InputError("model.mixers names '", printable(name),
-                   "', which is not a mixer; choose from: ", known);
+  throw InputError("model.mixers names '{}', which is not a mixer; choose from: {}",
+                   printable(name), known);
 }
 
 }  // namespace rwkvtrain

@@ -16,10 +16,10 @@ Buffer Backend::allocate(DType dtype, int64_t rows, int64_t cols) {
   const int64_t bytes = round_up(std::max<int64_t>(1, rows * cols * size_of(dtype)), 256);
   std::shared_ptr<void> memory = allocate_bytes(bytes);
   if (!memory) {
-    throw InputError("out of memory on ", info_.name, ": asked for ", human_bytes(bytes), " with ",
-                     human_bytes(*held_),
-                     " already held. Stop other programs that use the device, ",
-                     "lower train.micro_batch, or set train.recompute=block");
+    throw InputError(
+        "out of memory on {}: asked for {} with {} already held. Stop other programs that use the "
+        "device, lower train.micro_batch, or set train.recompute=block",
+        info_.name, human_bytes(bytes), human_bytes(*held_));
   }
   *held_ += bytes;
   peak_ = std::max(peak_, *held_);
@@ -39,7 +39,7 @@ std::shared_ptr<void> Backend::allocate_host(int64_t bytes) {
   const int64_t page = bytes >= (1 << 24) ? 1 << 21 : 1 << 16;
   const int64_t size = round_up(std::max<int64_t>(1, bytes), page);
   void* memory = std::aligned_alloc(page, size);
-  if (memory == nullptr) throw InputError("out of host memory: asked for ", human_bytes(bytes));
+  if (memory == nullptr) throw InputError("out of host memory: asked for {}", human_bytes(bytes));
   madvise(memory, size, MADV_HUGEPAGE);  // only a hint
   return {memory, std::free};
 }

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/errors.h"
+#include "base/require.h"
 #include "model/ops/activation.h"
 #include "model/ops/fp8.h"
 

@@ -12,13 +12,13 @@ std::string name_of(Activation function) {
 }
 
 std::string name_of(const Norm& norm) {
-  return norm.mixes.empty() ? "norm" : concat("norm and ", norm.mixes.size(), "-way mix");
+  return norm.mixes.empty() ? "norm" : formatted("norm and {}-way mix", norm.mixes.size());
 }
 
 OpDescription description(const Matmul& op) {
   OpDescription result{"matmul", {}};
   for (const Product& product : op.items()) {
-    std::string name = concat("product ", result.outputs.size());
+    std::string name = formatted("product {}", result.outputs.size());
     if (product.epilogue) name += " with " + name_of(product.epilogue->function);
     result.outputs.push_back({name, product.out});
   }
@@ -28,7 +28,7 @@ OpDescription description(const Matmul& op) {
 OpDescription description(const MatVec& op) {
   OpDescription result{"matvec", {{"shift_out", op.norm ? op.norm->shift_out : Tensor()}}};
   for (size_t i = 0; i < op.products.size(); ++i) {
-    result.outputs.push_back({concat("product ", i), op.products[i].out});
+    result.outputs.push_back({formatted("product {}", i), op.products[i].out});
   }
   return result;
 }
@@ -46,7 +46,7 @@ OpDescription description(const EmbeddingBackward& op) {
 OpDescription description(const NormForward& op) {
   OpDescription result{name_of(op.norm) + " forward", {{"shift_out", op.shift_out}}};
   for (size_t i = 0; i < op.outs.size(); ++i) {
-    result.outputs.push_back({concat("out ", i), op.outs[i]});
+    result.outputs.push_back({formatted("out {}", i), op.outs[i]});
   }
   return result;
 }
@@ -58,7 +58,7 @@ OpDescription description(const NormBackward& op) {
                         {"d_weight", op.norm.weight.gradient},
                         {"d_bias", op.norm.bias.gradient}}};
   for (size_t i = 0; i < op.norm.mixes.size(); ++i) {
-    result.outputs.push_back({concat("d_mix ", i), op.norm.mixes[i].gradient});
+    result.outputs.push_back({formatted("d_mix {}", i), op.norm.mixes[i].gradient});
   }
   return result;
 }
@@ -136,8 +136,9 @@ OpDescription description(const ConvolutionForward& op) {
 OpDescription description(const ConvolutionBackward& op) {
   OpDescription result{"convolution backward", {{"d_state_in", op.d_state_in}}};
   for (size_t i = 0; i < op.d_x.size(); ++i) {
-    result.outputs.push_back({concat("d_x ", i), op.d_x[i]});
-    result.outputs.push_back({concat("d_weight ", i), op.convolution.parts[i].weight.gradient});
+    result.outputs.push_back({formatted("d_x {}", i), op.d_x[i]});
+    result.outputs.push_back(
+        {formatted("d_weight {}", i), op.convolution.parts[i].weight.gradient});
   }
   return result;
 }
@@ -211,7 +212,7 @@ OpDescription description(const RankTransfer& op) {
   if (op.kind == RankTransfer::Kind::Wait) return {"wait for transfers", {}};
   OpDescription result{op.kind == RankTransfer::Kind::Reduce ? "reduce" : "gather", {}};
   for (const OwnedTensor& part : op.parts) {
-    result.outputs.push_back({concat("part ", result.outputs.size()), part.tensor});
+    result.outputs.push_back({formatted("part {}", result.outputs.size()), part.tensor});
   }
   return result;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/errors.h"
+#include "base/require.h"
 #include "model/tensor/tensor.h"
 
 namespace rwkvtrain {

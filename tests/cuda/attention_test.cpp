@@ -44,7 +44,7 @@ class AttentionOperation : public OperationTest {
 
   // `c.time` rows that continue a cache, whose unused part holds values too large to go unnoticed.
   void expect_cached(const Case& c, int64_t filled, int64_t capacity) {
-    SCOPED_TRACE(concat(c.time, " after ", filled, " of ", capacity));
+    SCOPED_TRACE(formatted("{} after {} of {}", c.time, filled, capacity));
     expect_agreement(kUsual, [&](Operands& make) -> std::vector<Op> {
       const int64_t width = 2 * c.kv_heads * c.head_size;
       const Tensor cache = make.of(make.backend().dtype(), capacity, width, [&](int64_t i) {
@@ -60,7 +60,7 @@ class AttentionOperation : public OperationTest {
 
 TEST_P(AttentionOperation, AtLengthsAroundTheTiles) {
   for (const int64_t time : {2, 64, 65, 129, 200}) {
-    SCOPED_TRACE(concat("length ", time));
+    SCOPED_TRACE(formatted("length {}", time));
     expect_case({.time = time});
   }
 }
@@ -73,7 +73,7 @@ TEST_P(AttentionOperation, OverALongSequence) {
 
 TEST_P(AttentionOperation, AtEveryHeadSizeWithSharedKeys) {
   for (const int64_t head_size : {8, 24, 64, 128}) {
-    SCOPED_TRACE(concat("heads of ", head_size));
+    SCOPED_TRACE(formatted("heads of {}", head_size));
     expect_case({.sequences = 2, .time = 19, .heads = 4, .kv_heads = 2, .head_size = head_size});
   }
   expect_case({.time = 70, .heads = 2, .head_size = 128});
@@ -81,7 +81,7 @@ TEST_P(AttentionOperation, AtEveryHeadSizeWithSharedKeys) {
 
 TEST_P(AttentionOperation, WithResets) {
   for (const int64_t every : {3, 100}) {
-    SCOPED_TRACE(concat("a reset in ", every));
+    SCOPED_TRACE(formatted("a reset in {}", every));
     expect_case({.sequences = 2, .time = 140, .reset_every = every});
   }
 }
@@ -139,7 +139,7 @@ TEST_P(AttentionOperation, RotatesAtDistantPositions) {
 
 TEST_P(AttentionOperation, AddsBiasesWithAndWithoutGelu) {
   for (const int64_t width : {5, 776, 1003}) {
-    SCOPED_TRACE(concat("width ", width));
+    SCOPED_TRACE(formatted("width {}", width));
     expect_agreement(kOneRounding, [&](Operands& make) -> std::vector<Op> {
       const auto rows = [&](double bound) { return make.activation(35, width, -bound, bound); };
       const Trainable bias = make.vector(width, -1, 1);

@@ -101,7 +101,7 @@ class DeltaOperation : public OperationTest {
 
 TEST_P(DeltaOperation, AtEveryLengthAroundTheSegmentsAndChunks) {
   for (const int64_t time : {1, 17, 63, 64, 65, 200}) {
-    SCOPED_TRACE(concat("length ", time));
+    SCOPED_TRACE(formatted("length {}", time));
     expect_case({.time = time});
   }
 }
@@ -114,7 +114,7 @@ TEST_P(DeltaOperation, WithGroupedHeadsAndUnequalSizes) {
                                  {1, 1, 128, 32},
                                  {3, 9, 24, 8},
                                  {1, 2, 8, 40}}) {
-    SCOPED_TRACE(concat("keys of ", heads.key_size, ", values of ", heads.value_size));
+    SCOPED_TRACE(formatted("keys of {}, values of {}", heads.key_size, heads.value_size));
     expect_case({.time = heads.key_size + heads.value_size == 256 ? 67 : 19, .heads = heads});
   }
 }
@@ -122,7 +122,7 @@ TEST_P(DeltaOperation, WithGroupedHeadsAndUnequalSizes) {
 // Each size has kernels of its own.
 TEST_P(DeltaOperation, WithLargeHeadsOverSeveralChunksAndDocuments) {
   for (const DeltaHeads heads : {DeltaHeads{2, 2, 64, 64}, {2, 2, 64, 128}, {2, 2, 128, 64}}) {
-    SCOPED_TRACE(concat("keys of ", heads.key_size, ", values of ", heads.value_size));
+    SCOPED_TRACE(formatted("keys of {}, values of {}", heads.key_size, heads.value_size));
     expect_case({.time = 130, .heads = heads, .reset_every = heads.key_size == 64 ? 100 : 30});
   }
 }
@@ -131,7 +131,7 @@ TEST_P(DeltaOperation, FromNoState) { expect_case({.time = 70, .carried = false}
 
 TEST_P(DeltaOperation, WithSeveralPackedRows) {
   for (const int64_t every : {3, 50}) {
-    SCOPED_TRACE(concat("a reset in ", every));
+    SCOPED_TRACE(formatted("a reset in {}", every));
     expect_case({.sequences = 2, .time = 100, .reset_every = every});
   }
 }
@@ -164,7 +164,7 @@ TEST_P(DeltaOperation, Convolution) {
                         {.sequences = 2, .time = 65, .carried = false},
                         {.sequences = 2, .time = 66},
                         {.sequences = 3, .time = 131, .reset_every = 4}}) {
-    SCOPED_TRACE(concat("length ", c.time));
+    SCOPED_TRACE(formatted("length {}", c.time));
     const auto widths = c.time == 66 ? std::vector<int64_t>{520} : std::vector<int64_t>{8, 24, 16};
     expect_agreement(kOneRounding, [&](Operands& make) -> std::vector<Op> {
       const ConvolutionForward forward = convolution_forward(make, c, widths);
@@ -180,7 +180,7 @@ TEST_P(DeltaOperation, Convolution) {
 
 TEST_P(DeltaOperation, GatedNorm) {
   for (const int64_t size : {8, 24, 64, 128}) {
-    SCOPED_TRACE(concat("heads of ", size));
+    SCOPED_TRACE(formatted("heads of {}", size));
     expect_agreement(kOneRounding, [&](Operands& make) -> std::vector<Op> {
       const Tensor y = make.activation(35, 5 * size);
       const GatedNormForward forward = gated_norm_forward(make, y, size, size % 16 == 0);
@@ -195,7 +195,7 @@ TEST_P(DeltaOperation, OneStep) {
                                  {1, 2, 128, 128, true},
                                  {3, 3, 24, 8, true},
                                  {1, 1, 8, 104, false}}) {
-    SCOPED_TRACE(concat("keys of ", heads.key_size, ", values of ", heads.value_size));
+    SCOPED_TRACE(formatted("keys of {}, values of {}", heads.key_size, heads.value_size));
     const Case c{.sequences = 2, .time = 1, .heads = heads, .carried = heads.key_size != 8};
     expect_agreement({1e-5, kOneRounding.bf16}, [&](Operands& make) -> std::vector<Op> {
       const int64_t keys = heads.key_width();

@@ -136,13 +136,13 @@ std::vector<Op> norm_ops(Operands& make, const NormCase& c) {
 TEST_P(Operations, NormAndTokenShift) {
   for (const int64_t mixes : {0, 1, 6}) {
     for (const int64_t time : {1, 15, 16, 17, 31, 32, 33, 1000}) {
-      SCOPED_TRACE(concat(mixes, " mixes, length ", time));
+      SCOPED_TRACE(formatted("{} mixes, length {}", mixes, time));
       const NormCase c{time < 1000 ? 3 : 1, time, 72, mixes, time % 2 == 1, time > 20 ? 6 : 0};
       expect_agreement(kOneRounding, [&](Operands& make) { return norm_ops(make, c); });
     }
     // Several warps, the most that one block takes, and two slices.
     for (const int64_t width : {520, 2048, 2056}) {
-      SCOPED_TRACE(concat(mixes, " mixes, width ", width));
+      SCOPED_TRACE(formatted("{} mixes, width {}", mixes, width));
       expect_agreement(kOneRounding, [&](Operands& make) {
         return norm_ops(make, {2, 19, width, mixes, true, 4});
       });

@@ -72,7 +72,7 @@ class Wkv7Operation : public OperationTest {
 
 TEST_P(Wkv7Operation, AtEveryLengthAroundTheSegmentsAndChunks) {
   for (const int64_t time : {1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 128}) {
-    SCOPED_TRACE(concat("length ", time));
+    SCOPED_TRACE(formatted("length {}", time));
     expect_case({.time = time, .heads = 1});
   }
 }
@@ -80,7 +80,7 @@ TEST_P(Wkv7Operation, AtEveryLengthAroundTheSegmentsAndChunks) {
 TEST_P(Wkv7Operation, ForASingleToken) {
   for (const int64_t head_size : {8, 24, 64, 128}) {
     for (const bool first : {false, true}) {
-      SCOPED_TRACE(concat("heads of ", head_size, first ? ", first layer, no state" : ""));
+      SCOPED_TRACE(formatted("heads of {}{}", head_size, first ? ", first layer, no state" : ""));
       expect_agreement(kUsual, [&](Operands& make) -> std::vector<Op> {
         const Case c{.time = 1, .head_size = head_size, .first_layer = first, .carried = !first};
         return {Wkv7Step{std::get<Wkv7Forward>(wkv7_ops(make, c).front())}};
@@ -95,7 +95,7 @@ TEST_P(Wkv7Operation, OverALongSequence) {
 
 TEST_P(Wkv7Operation, AtEveryHeadSize) {
   for (const int64_t head_size : {8, 24, 32, 64, 128}) {
-    SCOPED_TRACE(concat("heads of ", head_size));
+    SCOPED_TRACE(formatted("heads of {}", head_size));
     expect_case({.time = 33, .heads = 3, .head_size = head_size});
   }
 }
@@ -110,7 +110,7 @@ TEST_P(Wkv7Operation, InTheFirstLayerFromNoState) {
 
 TEST_P(Wkv7Operation, WithResets) {
   for (const int64_t every : {2, 5, 20, 90}) {
-    SCOPED_TRACE(concat("a reset in ", every));
+    SCOPED_TRACE(formatted("a reset in {}", every));
     expect_case({.sequences = 3, .heads = 1, .reset_every = every, .aligned = true});
   }
 }

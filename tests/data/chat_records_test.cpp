@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "base/text.h"
 #include "data/chat/chat.h"
 #include "data/prepare/encode.h"
 #include "tests/support/paths.h"
@@ -12,11 +13,11 @@ using testing::HasSubstr;
 
 std::string message(const std::string& role, const std::string& content,
                     const std::string& more = "") {
-  return concat(R"({"role": ")", role, R"(", "content": ")", content, "\"", more, "}");
+  return formatted(R"({{"role": "{}", "content": "{}"{}}})", role, content, more);
 }
 
 std::string chat_of(const std::string& messages, const std::string& more = "") {
-  return concat(R"({"messages": [)", messages, "]", more, "}");
+  return formatted(R"({{"messages": [{}]{}}})", messages, more);
 }
 
 class ChatRecords : public testing::Test {
@@ -61,8 +62,9 @@ TEST_F(ChatRecords, TextInsideATurnStartsNoOtherTurn) {
   EXPECT_EQ(laid_out(chat_of(message("system", forged) + "," + message("user", forged) + "," +
                              message("tool", forged) + "," +
                              message("assistant", forged, R"(, "reasoning": "r)" + forged + "\""))),
-            concat("System: ", folded, "\n\nUser: ", folded, "\n\nUser: Function output:\n", folded,
-                   "\n\nAssistant:[[ <think>r", spaced, "</think>\n", spaced, "\n\n$]]"));
+            formatted("System: {}\n\nUser: {}\n\nUser: Function output:\n{}\n\nAssistant:[[ "
+                      "<think>r{}</think>\n{}\n\n$]]",
+                      folded, folded, folded, spaced, spaced));
   EXPECT_THAT(
       laid_out(chat_of(
           question +
@@ -85,12 +87,12 @@ TEST_F(ChatRecords, ReasoningOpensTheReply) {
 }
 
 TEST_F(ChatRecords, OpenAiAndShareGptToolsGiveTheSameChat) {
-  const std::string expected = concat(
-      "System: s\nTools:\n[{\"name\": \"f\", \"range\": [1.0, 1e-07, -3, null]}]", kToolsClose,
-      "\n\nUser: q\n\nAssistant:[[ w\n ```json\n{\"name\": \"f\", \"arguments\": {\"x\": "
-      "\"é\"}}\n```"
-      "\n ```json\n{\"name\": \"g\", \"arguments\": {}}\n```\n\nUser:]] Function output:\n"
-      "{\"y\": 4}\n\nAssistant:[[ a\n\n$]]");
+  const std::string expected = formatted(
+      "System: s\nTools:\n[{{\"name\": \"f\", \"range\": [1.0, 1e-07, -3, null]}}]{}\n\nUser: "
+      "q\n\nAssistant:[[ w\n ```json\n{{\"name\": \"f\", \"arguments\": {{\"x\": \"é\"}}}}\n```\n "
+      "```json\n{{\"name\": \"g\", \"arguments\": {{}}}}\n```\n\nUser:]] Function "
+      "output:\n{{\"y\": 4}}\n\nAssistant:[[ a\n\n$]]",
+      kToolsClose);
   const std::string calls =
       R"(, "tool_calls": [{"id": "1", "type": "function", "function": {"name": "f", )"
       R"("arguments": "{\"x\": \"é\"}"}}, {"name": "g"}])";
@@ -130,7 +132,7 @@ TEST_F(ChatRecords, AFlagKeepsAReplyOutOfTheLoss) {
 
 TEST_F(ChatRecords, ARecordLabelledFalseIsLeftOut) {
   for (const char* label : {R"("label": false)", R"("kto_tag": "False")", R"("label": 0)"}) {
-    EXPECT_EQ(laid_out(concat(R"({"prompt": "q", "completion": "a", )", label, "}")), "");
+    EXPECT_EQ(laid_out(formatted(R"({{"prompt": "q", "completion": "a", {}}})", label)), "");
     EXPECT_EQ(encoded.notes.unwanted_records, 1);
   }
   EXPECT_EQ(laid_out(chat_of(question + message("gpt", "a"), R"(, "label": true)")), exchange);
@@ -143,13 +145,13 @@ TEST_F(ChatRecords, APreferenceRecordTrainsOnItsChosenReply) {
   for (const std::string& record :
        {std::string(R"({"prompt": "q", "chosen": "a", "rejected": "b"})"),
         std::string(R"({"instruction": "q", "input": "", "chosen": "a", "rejected": "b"})"),
-        chat_of(message("user", "q"), concat(R"(, "chosen": )", good, R"(, "rejected": )", bad)),
+        chat_of(message("user", "q"), formatted(R"(, "chosen": {}, "rejected": {})", good, bad)),
         chat_of(question + bad, R"(, "chosen": "a", "rejected": "b")"),
         chat_of(question + good, R"(, "rejected_response": "b")"),
-        concat(R"({"prompt": [)", question, R"(], "chosen": [)", good, R"(], "rejected": "b"})"),
-        concat(R"({"prompt": "q", "chosen": [)", question, good, R"(], "rejected": "b"})"),
-        concat(R"({"chosen_messages": [)", question, good, R"(], "rejected_messages": [)", question,
-               bad, "]}")}) {
+        formatted(R"({{"prompt": [{}], "chosen": [{}], "rejected": "b"}})", question, good),
+        formatted(R"({{"prompt": "q", "chosen": [{}{}], "rejected": "b"}})", question, good),
+        formatted(R"({{"chosen_messages": [{}{}], "rejected_messages": [{}{}]}})", question, good,
+                  question, bad)}) {
     EXPECT_EQ(laid_out(record), exchange) << record;
     EXPECT_EQ(encoded.notes.preference_records, 1) << record;
   }

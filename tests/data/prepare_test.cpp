@@ -200,7 +200,9 @@ TEST_F(Prepare, FindsAndSkipsOneBrokenRecordAmongManyOnALine) {
   for (const std::string broken :
        {R"({"text": null})", R"({"text": oops})", R"({"text": "a"}x})"}) {
     for (const char* gap : {"", "\r"}) {
-      EXPECT_EQ(prepared("in", concat(good, gap, broken, gap, good, gap, broken, gap, good)).size(),
+      EXPECT_EQ(prepared("in", formatted("{}{}{}{}{}{}{}{}{}", good, gap, broken, gap, good, gap,
+                                         broken, gap, good))
+                    .size(),
                 3U);
       EXPECT_EQ(result.skipped_records.count, 2);
     }
@@ -295,7 +297,8 @@ TEST_F(Prepare, ShufflesAndSplitsByTheSeed) {
 
 TEST_F(Prepare, KeepsIdenticalDocumentsOnOneSide) {
   std::string lines;
-  for (int i = 0; i < 3000; ++i) lines += record(i % 3 == 0 ? "boilerplate" : concat(i % 700));
+  for (int i = 0; i < 3000; ++i)
+    lines += record(i % 3 == 0 ? "boilerplate" : std::to_string(i % 700));
   options.validation = 0.1;
   for (options.seed = 1; options.seed <= 4; ++options.seed) {
     const Texts train = prepared("in", lines);
@@ -348,9 +351,10 @@ TEST_F(PrepareFolder, TakesADataSetsTrainingAndValidationSplits) {
   EXPECT_EQ(taken({"README.md", "LICENSE", "dataset_info.json", "all.jsonl", "load.py",
                    "test.jsonl", "train.jsonl", "validation.jsonl"}),
             "train.jsonl$ / validation.jsonl$");
-  EXPECT_THAT(concat(result.folder_notes[0], result.folder_notes[1], result.folder_notes[2]),
-              testing::AllOf(testing::HasSubstr("test.jsonl"), testing::HasSubstr("README.md"),
-                             testing::HasSubstr("all.jsonl")));
+  EXPECT_THAT(
+      formatted("{}{}{}", result.folder_notes[0], result.folder_notes[1], result.folder_notes[2]),
+      testing::AllOf(testing::HasSubstr("test.jsonl"), testing::HasSubstr("README.md"),
+                     testing::HasSubstr("all.jsonl")));
   EXPECT_EQ(taken({"data/train-00000-of-00002.json", "data/train-00001-of-00002.json",
                    "data/test-00000-of-00001.json"}),
             "data/train-00000-of-00002.json$data/train-00001-of-00002.json$");

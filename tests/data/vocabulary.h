@@ -11,7 +11,7 @@ namespace rwkvtrain::test {
 inline std::string small_vocabulary(const std::string& line_end = "\n") {
   std::string text;
   for (int byte = 0; byte < 256; ++byte) {
-    text += concat(byte + 1, " b'\\x", to_hex(byte).substr(14), "' 1", line_end);
+    text += formatted("{} b'\\x{}' 1{}", byte + 1, to_hex(byte).substr(14), line_end);
   }
   for (const char* line : {"257 'ab' 2", "258 'abcd' 4", "259 '   ' 3", R"(260 "'\x80\u4e2d" 6)",
                            R"(261 '\n\n' 2)", "263 ' \u00e9' 3"}) {

@@ -21,7 +21,7 @@ nlohmann::json as_wordpiece(const Tokenizer& world, int64_t model_size) {
               "max_input_chars_per_word": 2147483647, "vocab": {"<|endoftext|>": 0}}})");
   for (int64_t id = 1; id < model_size; ++id) {
     const std::string_view bytes = world.token_bytes(id);
-    json["model"]["vocab"][bytes.empty() ? concat("\ue000", id, "\ue001") : spell(bytes)] = id;
+    json["model"]["vocab"][bytes.empty() ? formatted("\ue000{}\ue001", id) : spell(bytes)] = id;
   }
   return json;
 }

@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Scratch {
-  fs::path folder = fs::temp_directory_path() / concat("rwkvtrain-fuzz-", getpid());
+  fs::path folder = fs::temp_directory_path() / formatted("rwkvtrain-fuzz-{}", getpid());
 
   Scratch() { create_folders(folder); }
   ~Scratch() {
@@ -26,7 +26,7 @@ struct Scratch {
 void write_seeds(const fs::path& folder) {
   int number = 0;
   for (const std::string& seed : seeds())
-    OutputFile(folder / concat("seed-", number++)).write(seed);
+    OutputFile(folder / formatted("seed-{}", number++)).write(seed);
 }
 
 }  // namespace

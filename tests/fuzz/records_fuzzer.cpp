@@ -1,5 +1,6 @@
 // An input of `prepare`, which takes it as JSON and skips broken records. What it writes must open.
 
+#include "base/errors.h"
 #include "data/corpus/corpus.h"
 #include "data/prepare/prepare.h"
 #include "tests/fuzz/harness.h"

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/random.h"
+#include "base/text.h"
 #include "model/cpu/backend.h"
 #include "model/io/hugging_face_layout.h"
 #include "model/io/safetensors.h"
@@ -24,7 +25,7 @@ class Gpt2Folder : public testing::Test {
     add("wpe.weight", {kPositions, kWidth});
     add_layer("ln_f", {kWidth});
     for (int64_t layer = 0; layer < kLayers; ++layer) {
-      const std::string h = concat("h.", layer, ".");
+      const std::string h = formatted("h.{}.", layer);
       add_layer(h + "ln_1", {kWidth});
       add_layer(h + "attn.c_attn", {kWidth, 3 * kWidth});
       add_layer(h + "attn.c_proj", {kWidth, kWidth});
@@ -57,9 +58,9 @@ class Gpt2Folder : public testing::Test {
   void configure(const std::string& more) const {
     put_file(
         folder / "config.json",
-        concat(R"({"model_type": "gpt2", "n_inner": null, "n_layer": )", kLayers, R"(, "n_embd": )",
-               kWidth, R"(, "n_head": )", kWidth / kHeadSize, R"(, "vocab_size": )", kVocabulary,
-               R"(, "n_positions": )", kPositions, more, "}"));
+        formatted("{{\"model_type\": \"gpt2\", \"n_inner\": null, \"n_layer\": {}, \"n_embd\": {}, "
+                  "\"n_head\": {}, \"vocab_size\": {}, \"n_positions\": {}{}}}",
+                  kLayers, kWidth, kWidth / kHeadSize, kVocabulary, kPositions, more));
   }
 
   Values norm(Values x, const std::string& name) const {
@@ -113,7 +114,7 @@ class Gpt2Folder : public testing::Test {
                values.at("wpe.weight")[t * kWidth + c];
       }
       for (int64_t layer = 0; layer < kLayers; ++layer) {
-        const std::string h = concat("h.", layer, ".");
+        const std::string h = formatted("h.{}.", layer);
         qkv[layer].push_back(conv1d(norm(x, h + "ln_1"), h + "attn.c_attn"));
         x = conv1d(attend(qkv[layer]), h + "attn.c_proj", x);
         Values hidden = conv1d(norm(x, h + "ln_2"), h + "mlp.c_fc");

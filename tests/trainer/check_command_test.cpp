@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "base/text.h"
 #include "model/cpu/backend.h"
 #include "model/io/safetensors.h"
 #include "tests/support/process.h"
@@ -24,7 +25,7 @@ testing::AssertionResult ends(const Outcome& outcome, int status, const Words& p
   const auto failure = [&](const std::string& what) {
     return testing::AssertionFailure() << what << "\n" << outcome.out << outcome.err;
   };
-  if (outcome.status != status) return failure(concat("status ", outcome.status));
+  if (outcome.status != status) return failure(formatted("status {}", outcome.status));
   for (const std::string& phrase : phrases) {
     if (text.find(phrase) == std::string::npos) return failure("no '" + phrase + "'");
   }

@@ -284,7 +284,7 @@ TEST(CheckSizing, CutsTheBatchBeforeTheShape) {
   const Problem wanted = released_shape(12, 768, 512);
   const Sizing sizing = cut_to_fit(wanted, card("h100", DType::BF16), kWorkstation);
   EXPECT_EQ(sizing.problem.spec, wanted.spec);
-  EXPECT_EQ(sizing.cuts, concat("train.batch from 16 to ", sizing.problem.sequences));
+  EXPECT_EQ(sizing.cuts, formatted("train.batch from 16 to {}", sizing.problem.sequences));
   EXPECT_EQ(sizing.reference_dtype, DType::F32);
 }
 

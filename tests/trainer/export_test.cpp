@@ -19,7 +19,7 @@ std::string gguf_text(const std::string& text) { return raw<uint64_t>({text.size
 std::string exported_vocabulary() {
   std::string text;
   for (int byte = 0; byte < 256; ++byte) {
-    text += concat(byte + 1, " b'\\x", std::hex, byte / 16, byte % 16, "' 1\n");
+    text += formatted("{} b'\\x{:02x}' 1\n", byte + 1, byte);
   }
   return text + "257 '\\n\\n' 2\n258 'User' 4\n";
 }
@@ -78,7 +78,7 @@ TEST_F(Export, AGgufHoldsItsVocabulary) {
   }
   std::string mixes;
   for (const char mix : std::string("rwkvag")) {
-    const StoredTensor& tensor = original.at(concat("blocks.1.att.x_", mix));
+    const StoredTensor& tensor = original.at(formatted("blocks.1.att.x_{}", mix));
     mixes.append(static_cast<const char*>(tensor.data), tensor.bytes());
   }
   EXPECT_EQ(gguf.find(mixes) % 32, 0);

@@ -16,7 +16,7 @@ class GpuRanks : public RanksRun, public testing::WithParamInterface<std::string
     try {
       cuda::require_nccl();
     } catch (const InputError& error) {
-      SKIP_FOR_LACK_OF(Gpu, concat("needs NCCL: ", error.what()));
+      SKIP_FOR_LACK_OF(Gpu, formatted("needs NCCL: {}", error.what()));
     }
   }
 
@@ -37,7 +37,7 @@ class GpuRanks : public RanksRun, public testing::WithParamInterface<std::string
       Launch& one = ranks.emplace_back(as_rank(rank, 2, port, settings() + overrides));
       // NCCL refuses two ranks on one GPU, unless it takes them for two machines.
       one.environment =
-          one.environment + Words{concat("NCCL_HOSTID=host", rank), "NCCL_SOCKET_IFNAME=lo",
+          one.environment + Words{formatted("NCCL_HOSTID=host{}", rank), "NCCL_SOCKET_IFNAME=lo",
                                   "NCCL_IB_DISABLE=1", "NCCL_NET=Socket", "NCCL_DEBUG=WARN"};
     }
     return start(ranks);

@@ -16,8 +16,8 @@ class PrepareOutputs : public OutputFaults {
     std::string texts;
     std::string chats;
     for (int i = 0; i < 20; ++i) {
-      texts += concat(R"({"text": "text )", i, "\"}\n");
-      chats += concat(R"({"instruction": "ask", "output": "reply )", i, "\"}\n");
+      texts += formatted("{{\"text\": \"text {}\"}}\n", i);
+      chats += formatted("{{\"instruction\": \"ask\", \"output\": \"reply {}\"}}\n", i);
     }
     write_text(at("texts.jsonl"), texts);
     write_text(at("chats.jsonl"), chats);

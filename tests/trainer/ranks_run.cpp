@@ -40,7 +40,7 @@ std::string RanksRun::free_port() { return std::to_string(port_of(listen_at("127
 Launch RanksRun::as_rank(int rank, int count, const std::string& port,
                          const Words& overrides) const {
   Launch one = launch(overrides);
-  one.environment = {concat("RANK=", rank), concat("WORLD_SIZE=", count), "LOCAL_RANK=0",
+  one.environment = {formatted("RANK={}", rank), formatted("WORLD_SIZE={}", count), "LOCAL_RANK=0",
                      "MASTER_ADDR=127.0.0.1", "MASTER_PORT=" + port};
   return one;
 }

@@ -22,9 +22,10 @@ int64_t occurrences(const std::string& text, const std::string& phrase) {
 }
 
 std::string line(int step, const std::string& more = "") {
-  return concat(R"({"step": )", step, R"(, "loss": )", 10.0 / step,
-                R"(, "lr": 6e-4, "grad_norm": 1.5, "tokens": )", 512 * step,
-                R"(, "tokens_per_second": 2000)", more, "}\n");
+  return formatted(
+      "{{\"step\": {}, \"loss\": {}, \"lr\": 6e-4, \"grad_norm\": 1.5, \"tokens\": {}, "
+      "\"tokens_per_second\": 2000{}}}\n",
+      step, 10.0 / step, 512 * step, more);
 }
 
 std::vector<Step> read(const std::string& text) {

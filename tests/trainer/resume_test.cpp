@@ -1,5 +1,6 @@
 // What a resume allows and refuses, and which checkpoints there are to resume from.
 
+#include "base/errors.h"
 #include "model/io/safetensors.h"
 #include "tests/data/vocabulary.h"
 #include "tests/trainer/tiny_run.h"

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "base/random.h"
+#include "base/text.h"
 #include "cuda/cards.h"
 #include "model/dry_run.h"
 #include "model/parameters/initialize.h"

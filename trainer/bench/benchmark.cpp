@@ -5,6 +5,7 @@
 #include <limits>
 #include <set>
 
+#include "base/errors.h"
 #include "base/random.h"
 #include "model/ops/traffic.h"
 #include "model/parameters/initialize.h"
@@ -141,8 +142,9 @@ BenchmarkResult benchmark(Learner& learner, const ModelSpec& spec, int64_t batch
     tokens = random_batch(batch, context, spec.vocab_size, random);
     if (learner.runner().shape().optional_buffers.resets) mark_random_documents(tokens, random);
     if (learner.step(tokens, settings, settings.lr_final).skipped) {
-      throw RunError("a step's gradient was not finite, so the timing would leave out its update. ",
-                     "Lower optimizer.lr_final");
+      throw RunError(
+          "a step's gradient was not finite, so the timing would leave out its update. Lower "
+          "optimizer.lr_final");
     }
   };
 

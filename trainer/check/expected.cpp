@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/errors.h"
 #include "model/io/safetensors.h"
 
 namespace rwkvtrain::check {
@@ -19,15 +20,15 @@ Shape logits_shape(const Problem& problem) {
 const StoredTensor& find_tensor(const TensorFile& file, std::string_view name) {
   const StoredTensor* tensor = file.find(std::string(name));
   if (tensor == nullptr)
-    throw InputError(file.path.string(), " has no tensor '", name, "'", kRemedy);
+    throw InputError("{} has no tensor '{}'{}", file.path.string(), name, kRemedy);
   return *tensor;
 }
 
 void require_shape(const TensorFile& file, const std::string& name, const Shape& shape) {
   const Shape& found = find_tensor(file, name).shape;
   if (same_shape(found, shape)) return;
-  throw InputError(file.path.string(), ": '", name, "' has the shape ", describe_shape(found),
-                   ", but this model gives ", describe_shape(shape), kRemedy);
+  throw InputError("{}: '{}' has the shape {}, but this model gives {}{}", file.path.string(), name,
+                   describe_shape(found), describe_shape(shape), kRemedy);
 }
 
 void require_results(const TensorFile& file, const Problem& problem) {
@@ -42,8 +43,8 @@ void require_results(const TensorFile& file, const Problem& problem) {
     if (tensor.name == "tokens" || tensor.name == "loss" || tensor.name == "logits") continue;
     if (tensor.name.starts_with("grad.") && model.parameters().find(tensor.name.substr(5)))
       continue;
-    throw InputError(file.path.string(), " holds '", printable(tensor.name),
-                     "', which this model does not give", kRemedy);
+    throw InputError("{} holds '{}', which this model does not give{}", file.path.string(),
+                     printable(tensor.name), kRemedy);
   }
 }
 
@@ -53,8 +54,9 @@ void take_tokens(const TensorFile& expected, Problem& problem) {
   const StoredTensor& tokens = find_tensor(expected, "tokens");
   if (tokens.dtype != DType::I32 || tokens.shape.size() != 2 || tokens.shape[0] < 1 ||
       tokens.shape[1] < 2) {
-    throw InputError(expected.path.string(), ": 'tokens' is ", name_of(tokens.dtype), " ",
-                     describe_shape(tokens.shape), ", not int32 [sequences, context + 1]", kRemedy);
+    throw InputError("{}: 'tokens' is {} {}, not int32 [sequences, context + 1]{}",
+                     expected.path.string(), name_of(tokens.dtype), describe_shape(tokens.shape),
+                     kRemedy);
   }
   problem.sequences = tokens.shape[0];
   problem.context = tokens.shape[1] - 1;
@@ -64,7 +66,7 @@ void take_tokens(const TensorFile& expected, Problem& problem) {
   tokens.read(problem.tokens.data(), DType::I32);
   for (const int32_t id : problem.tokens) {
     if (id >= 0 && id < problem.spec.vocab_size) continue;
-    throw InputError(expected.path.string(), ": token ", id, " is outside the vocabulary of ",
+    throw InputError("{}: token {} is outside the vocabulary of {}{}", expected.path.string(), id,
                      problem.spec.vocab_size, kRemedy);
   }
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 #include <limits>
 #include <ostream>
 
@@ -17,7 +16,7 @@ bool smaller_error(const Finding& a, const Finding& b) {
 
 std::string error_text(double error) {
   if (std::isnan(error)) return "NaN";
-  return error == 0 ? "0" : scientific(error, 2);
+  return error == 0 ? "0" : formatted("{:.2e}", error);
 }
 
 }  // namespace
@@ -118,8 +117,7 @@ void print(std::ostream& out, const Result& result) {
   }
   const auto row = [&](const std::string& name, const std::string& error, const std::string& limit,
                        const char* verdict) {
-    out << std::left << std::setw(static_cast<int>(width)) << name << std::right << std::setw(10)
-        << error << std::setw(9) << limit << "  " << verdict << '\n';
+    out << formatted("{:{}}{:>10}{:>9}  {}\n", name, width, error, limit, verdict);
   };
 
   int64_t count = 0;
@@ -129,7 +127,7 @@ void print(std::ostream& out, const Result& result) {
     row(section.title, "error", "limit", "verdict");
     for (const Finding& finding : section.findings) {
       row("  " + finding.name, error_text(finding.error),
-          finding.limit == 0 ? "exact" : scientific(finding.limit, 1),
+          finding.limit == 0 ? "exact" : formatted("{:.1e}", finding.limit),
           finding.passed() ? "ok" : "FAILED");
       ++count;
       failures += finding.passed() ? 0 : 1;

@@ -146,8 +146,8 @@ Result check_optimizer_step(Trial& tested_trial, Trial& reference_trial) {
       copies.push_back(judge(parameter.name, rounding_error(tested, parameter), 0));
     }
   }
-  Section section{concat("One ", kind == OptimizerKind::Muon ? "Muon" : "AdamW",
-                         " step, from the same gradients"),
+  Section section{formatted("One {} step, from the same gradients",
+                            kind == OptimizerKind::Muon ? "Muon" : "AdamW"),
                   {judge("gradient norm", compare({&tested_norm, 1}, {&norm, 1}), kFp32Limit),
                    worst_tensor("weight change", changes)}};
   const bool muon_passed = muon_changes.empty() || worst_of(muon_changes).passed();

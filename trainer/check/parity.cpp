@@ -107,7 +107,7 @@ Section with_recompute(Trial& trial) {
     }
   }
   if (section.findings.empty())
-    section.findings.push_back({concat("all ", with.size(), " results")});
+    section.findings.push_back({formatted("all {} results", with.size())});
   return section;
 }
 

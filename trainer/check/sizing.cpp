@@ -92,7 +92,7 @@ class Fitter {
                             (tested_.is_gpu ? 0 : on_device);
     const auto shortage = [](int64_t need, const std::string& where, int64_t free) {
       if (need <= free) return std::string();
-      return concat(human_bytes(need), " on ", where, ", which has ", human_bytes(free), " free");
+      return formatted("{} on {}, which has {} free", human_bytes(need), where, human_bytes(free));
     };
     const std::string host = shortage(on_host, "the host", budget_.memory_bytes);
     if (!host.empty() || !tested_.is_gpu) return host;
@@ -141,7 +141,7 @@ std::string describe_cuts(const Problem& wanted, const Problem& cut) {
   std::string text;
   const auto note = [&](const char* key, int64_t before, int64_t after) {
     if (before != after)
-      text += concat(text.empty() ? "" : ", ", key, " from ", before, " to ", after);
+      text += formatted("{}{} from {} to {}", text.empty() ? "" : ", ", key, before, after);
   };
   note("train.batch", wanted.sequences, cut.sequences);
   note("data.context", wanted.context, cut.context);
@@ -161,8 +161,8 @@ Sizing cut_to_fit(const Problem& wanted, const DeviceInfo& tested, const Budget&
   const Fitter fitter(tested, reference, budget);
   const Problem problem = fitter.cut(wanted);
   if (const std::string shortage = fitter.memory_shortage(problem); !shortage.empty()) {
-    throw InputError("not enough memory: even ", problem.sequences, " x ", problem.context,
-                     " tokens through ", problem.spec.layers, " layers need ", shortage, ". ",
+    throw InputError("not enough memory: even {} x {} tokens through {} layers need {}. {}",
+                     problem.sequences, problem.context, problem.spec.layers, shortage,
                      wanted.model != nullptr
                          ? "A model from a file cannot be cut down: check its shape with random "
                            "weights instead, from a config without model.load"

@@ -68,13 +68,12 @@ std::string trace(Trial& tested, Trial& reference, const Scenario& scenario) {
   const double limit = limits_for(tested.backend().info(), tested.problem().spec.layers).operation;
   const auto explain = [&](const Output& output) {
     const OpDescription op = describe(theirs[output.op]);
-    return concat(op.name, " (operation ", output.op + 1, " of ", theirs.size(),
-                  "), in its output '", op.outputs[output.index].name, "'",
-                  place_of(reference.weights(), theirs, output.op, output.index), ": ",
-                  std::isnan(output.error) ? "a value is NaN or infinite"
-                                           : concat("error ", scientific(output.error, 2),
-                                                    ", limit ", scientific(limit, 1)),
-                  ".");
+    return formatted("{} (operation {} of {}), in its output '{}'{}: {}.", op.name, output.op + 1,
+                     theirs.size(), op.outputs[output.index].name,
+                     place_of(reference.weights(), theirs, output.op, output.index),
+                     std::isnan(output.error)
+                         ? "a value is NaN or infinite"
+                         : formatted("error {:.2e}, limit {:.1e}", output.error, limit));
   };
 
   Output worst;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <iomanip>
 
 #include "base/errors.h"
 
@@ -13,7 +12,7 @@ namespace fs = std::filesystem;
 fs::path checkpoints_folder(const fs::path& run_dir) { return run_dir / "checkpoints"; }
 
 fs::path checkpoint_path(const fs::path& run_dir, int64_t step) {
-  return checkpoints_folder(run_dir) / concat("step-", std::setfill('0'), std::setw(8), step);
+  return checkpoints_folder(run_dir) / formatted("step-{:08}", step);
 }
 
 fs::path with_prefix(const std::string& prefix, const fs::path& path) {
@@ -28,7 +27,7 @@ std::optional<int64_t> step_in_name(const std::string& name, const std::string& 
 }
 
 std::string carried_state_name(int64_t rank, const std::string& entry) {
-  return concat("carried_state.", rank, ".", entry);
+  return formatted("carried_state.{}.{}", rank, entry);
 }
 
 std::vector<int64_t> checkpoint_steps(const fs::path& run_dir) {
@@ -38,8 +37,8 @@ std::vector<int64_t> checkpoint_steps(const fs::path& run_dir) {
     return {};
   }
   if (error) {
-    throw InputError("cannot list ", checkpoints_folder(run_dir).string(), ": ", error.message(),
-                     ". Check the folder's permissions");
+    throw InputError("cannot list {}: {}. Check the folder's permissions",
+                     checkpoints_folder(run_dir).string(), error.message());
   }
   std::vector<int64_t> steps;
   for (const fs::directory_entry& entry : entries) {

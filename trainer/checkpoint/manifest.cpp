@@ -81,7 +81,7 @@ Json json_of(const Provenance& from) {
 int64_t count_at(const Json& object, const char* key) {
   const Json& value = object.at(key);
   if (!value.is_number_unsigned() || value.get<uint64_t>() > uint64_t{1} << 62) {
-    throw DamagedCheckpoint("'", key, "' in its manifest is not a count");
+    throw DamagedCheckpoint("'{}' in its manifest is not a count", key);
   }
   return value.get<int64_t>();
 }
@@ -90,7 +90,7 @@ uint64_t hash_at(const Json& object, const char* key) {
   const auto text = object.at(key).get<std::string>();
   uint64_t hash = 0;
   std::from_chars(text.data(), text.data() + text.size(), hash, 16);
-  if (to_hex(hash) != text) throw DamagedCheckpoint("'", key, "' in its manifest is not a hash");
+  if (to_hex(hash) != text) throw DamagedCheckpoint("'{}' in its manifest is not a hash", key);
   return hash;
 }
 
@@ -156,7 +156,7 @@ std::vector<ListedFile> read_files(const Json& json) {
     const std::string& name = entry.key();
     if (name.empty() || name[0] == '.' || name.find('/') != std::string::npos ||
         printable(name) != name) {
-      throw DamagedCheckpoint("its manifest lists '", printable(name), "', which is no file name");
+      throw DamagedCheckpoint("its manifest lists '{}', which is no file name", printable(name));
     }
     files.push_back({name, count_at(entry.value(), "bytes"), hash_at(entry.value(), "xxh3")});
   }
@@ -173,7 +173,7 @@ void check_depth(std::string_view text) {
     if (in_string || at >= text.size()) continue;
     if (text[at] == ']' || text[at] == '}') --depth;
     if ((text[at] == '[' || text[at] == '{') && ++depth > kMaxManifestDepth) {
-      throw DamagedCheckpoint("its manifest is nested more than ", kMaxManifestDepth, " deep");
+      throw DamagedCheckpoint("its manifest is nested more than {} deep", kMaxManifestDepth);
     }
   }
 }
@@ -181,8 +181,9 @@ void check_depth(std::string_view text) {
 Manifest manifest_from(const Json& json) {
   if (json.at("format") != kFormatName) throw DamagedCheckpoint("its manifest is not one of ours");
   if (const int64_t format = count_at(json, "format_version"); format > kCheckpointFormat) {
-    throw InputError("it has format version ", format, ", and this rwkvtrain reads up to ",
-                     kCheckpointFormat, ". Use a newer rwkvtrain");
+    throw InputError(
+        "it has format version {}, and this rwkvtrain reads up to {}. Use a newer rwkvtrain",
+        format, kCheckpointFormat);
   }
   const Progress progress = read_progress(count_at(json, "step"), json.at("progress"));
   return {.kind = read_kind(json.at("kind").get<std::string>()),
@@ -222,23 +223,24 @@ void require_room_in_manifest(const Manifest& start) {
   constexpr int64_t kLimit = kMaxManifestBytes - (int64_t{1} << 20);
   const int64_t bytes = std::ssize(text_without_checksum(start));
   if (bytes <= kLimit) return;
-  throw InputError("the run's settings take ", human_bytes(bytes),
-                   ", and a checkpoint holds at most ", human_bytes(kLimit),
-                   " of them. Give long lists of files as patterns, such as 'shards/*.bin'");
+  throw InputError(
+      "the run's settings take {}, and a checkpoint holds at most {} of them. Give long lists of "
+      "files as patterns, such as 'shards/*.bin'",
+      human_bytes(bytes), human_bytes(kLimit));
 }
 
 Manifest parse_manifest(std::string_view bytes) {
   if (std::ssize(bytes) > kMaxManifestBytes) {
-    throw DamagedCheckpoint("its manifest is over ", human_bytes(kMaxManifestBytes));
+    throw DamagedCheckpoint("its manifest is over {}", human_bytes(kMaxManifestBytes));
   }
   check_depth(bytes);
   Manifest manifest;
   try {
     manifest = manifest_from(Json::parse(bytes));
   } catch (const Json::parse_error& error) {
-    throw DamagedCheckpoint("its manifest is cut off or not JSON, at byte ", error.byte);
+    throw DamagedCheckpoint("its manifest is cut off or not JSON, at byte {}", error.byte);
   } catch (const Json::exception& error) {
-    throw DamagedCheckpoint("its manifest is incomplete (", printable(error.what(), 160), ")");
+    throw DamagedCheckpoint("its manifest is incomplete ({})", printable(error.what(), 160));
   }
   // Last, since a newer format may have another kind of checksum.
   if (with_checksum(std::string(bytes)) != bytes) {
@@ -262,8 +264,8 @@ Config config_of(const Manifest& manifest) {
       }
     }
   } catch (const InputError& error) {
-    throw InputError("the checkpoint needs a newer rwkvtrain; it was written by ",
-                     printable(manifest.provenance.program), " (", error.what(), ")");
+    throw InputError("the checkpoint needs a newer rwkvtrain; it was written by {} ({})",
+                     printable(manifest.provenance.program), error.what());
   }
   return config;
 }

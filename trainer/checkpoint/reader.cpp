@@ -16,15 +16,15 @@ namespace fs = std::filesystem;
 std::ifstream open_part(const fs::path& folder, const std::string& name) {
   std::ifstream file(folder / name, std::ios::binary);
   if (file) return file;
-  if (errno == ENOENT || errno == ENOTDIR) throw DamagedCheckpoint(name, " is missing");
-  throw InputError("cannot read ", (folder / name).string(), ": ", std::strerror(errno),
-                   ". Check its permissions and the disk");
+  if (errno == ENOENT || errno == ENOTDIR) throw DamagedCheckpoint("{} is missing", name);
+  throw InputError("cannot read {}: {}. Check its permissions and the disk",
+                   (folder / name).string(), std::strerror(errno));
 }
 
 // Not through a mapping, where a bad sector would end the process.
 std::string_view read_piece(std::ifstream& file, const std::string& name, std::string& buffer) {
   file.read(buffer.data(), std::ssize(buffer));
-  if (file.bad()) throw DamagedCheckpoint(name, " cannot be read: ", std::strerror(errno));
+  if (file.bad()) throw DamagedCheckpoint("{} cannot be read: {}", name, std::strerror(errno));
   return {buffer.data(), static_cast<size_t>(file.gcount())};
 }
 
@@ -32,7 +32,7 @@ Checkpoint open_checkpoint(const fs::path& run_dir, int64_t step) {
   const fs::path folder = checkpoint_path(run_dir, step);
   Checkpoint checkpoint{folder, read_manifest(folder)};
   if (checkpoint.manifest.progress.step != step) {
-    throw DamagedCheckpoint("its manifest is that of step ", checkpoint.manifest.progress.step);
+    throw DamagedCheckpoint("its manifest is that of step {}", checkpoint.manifest.progress.step);
   }
   for (const ListedFile& file : checkpoint.manifest.files) verify_file(folder, file);
   return checkpoint;
@@ -54,8 +54,10 @@ class StoredTensors {
       const StoredTensor* tensor = file.find(name);
       if (tensor != nullptr && tensor->shape == shape) return *tensor;
     }
-    throw InputError("the checkpoint ", folder_.string(), " has no tensor ", name, " of shape ",
-                     describe_shape(shape), ". Resume it with the rwkvtrain that wrote it");
+    throw InputError(
+        "the checkpoint {} has no tensor {} of shape {}. Resume it with the rwkvtrain that wrote "
+        "it",
+        folder_.string(), name, describe_shape(shape));
   }
 
  private:
@@ -94,7 +96,7 @@ Manifest read_manifest(const fs::path& folder) {
   } catch (const DamagedCheckpoint&) {
     throw;
   } catch (const InputError& error) {
-    throw InputError("cannot open the checkpoint ", folder.string(), ": ", error.what());
+    throw InputError("cannot open the checkpoint {}: {}", folder.string(), error.what());
   }
 }
 
@@ -109,11 +111,11 @@ void verify_file(const fs::path& folder, const ListedFile& file) {
     bytes += std::ssize(piece);
   }
   if (bytes != file.bytes) {
-    throw DamagedCheckpoint(file.name, " has ", with_commas(bytes), " bytes instead of ",
+    throw DamagedCheckpoint("{} has {} bytes instead of {}", file.name, with_commas(bytes),
                             with_commas(file.bytes));
   }
   if (hasher.digest() != file.hash) {
-    throw DamagedCheckpoint(file.name, " does not match its checksum");
+    throw DamagedCheckpoint("{} does not match its checksum", file.name);
   }
 }
 
@@ -129,10 +131,10 @@ CheckpointSearch search_checkpoints(const fs::path& run_dir) {
   }
   if (search.damaged.empty()) return search;
   // Starting again unasked would overwrite the metrics of a run that a backup may still save.
-  throw InputError("the checkpoint ", search.damaged[0].folder.string(),
-                   " is damaged: ", search.damaged[0].reason,
-                   ", and no earlier one is intact. Restore one from a backup, or choose another ",
-                   "run.dir to start again");
+  throw InputError(
+      "the checkpoint {} is damaged: {}, and no earlier one is intact. Restore one from a backup, "
+      "or choose another run.dir to start again",
+      search.damaged[0].folder.string(), search.damaged[0].reason);
 }
 
 void restore(const Checkpoint& checkpoint, Learner& learner) {

@@ -34,11 +34,11 @@ void delete_if_ours(const fs::path& folder) {
   try {
     if (!fs::is_directory(fs::symlink_status(folder))) return;  // moved away, or now a link
     if (const std::optional<std::string> name = foreign_entry(folder)) {
-      return log_info(folder.string(), " is kept, since ", printable(*name), " was put into it");
+      return log_info("{} is kept, since {} was put into it", folder.string(), printable(*name));
     }
     remove_checkpoint(folder);
   } catch (const std::runtime_error& error) {
-    log_warning("an old checkpoint was not deleted: ", error.what());
+    log_warning("an old checkpoint was not deleted: {}", error.what());
   }
 }
 

@@ -30,16 +30,16 @@ void Saver::save(Manifest manifest) {
   finish();
   const double queued = watch.restart();
   snapshot_.take();
-  std::string wait = concat(fixed(1e3 * watch.seconds(), 1), " ms for the copy");
-  if (queued > 1e-3) wait += concat(" and ", fixed(1e3 * queued, 1), " ms for the save before");
+  std::string wait = formatted("{:.1f} ms for the copy", 1e3 * watch.seconds());
+  if (queued > 1e-3) wait += formatted(" and {:.1f} ms for the save before", 1e3 * queued);
 
   const auto write = [this, manifest = std::move(manifest),
                       wait](std::future<std::optional<int64_t>> may_prune) {
     const Stopwatch writing;
     before_writing_();
     write_checkpoint(run_dir_, snapshot_, manifest, group_);
-    log_info("saved ", checkpoint_path(run_dir_, manifest.progress.step).string(), " in ",
-             fixed(writing.seconds(), 2), " s; training waited ", wait);
+    log_info("saved {} in {:.2f} s; training waited {}",
+             checkpoint_path(run_dir_, manifest.progress.step).string(), writing.seconds(), wait);
     if (group_.leads()) retention_.add(manifest);
     const std::optional<int64_t> keep = may_prune.get();
     if (keep && group_.leads()) retention_.prune(*keep, manifest.progress);

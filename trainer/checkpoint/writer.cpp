@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <iomanip>
 
 #include "base/bytes.h"
 #include "base/log.h"
@@ -33,8 +32,8 @@ bool is_finite(const StoredTensor& tensor) {
 void require_finite(const std::vector<StoredTensor>& tensors, int64_t step) {
   for (const StoredTensor& tensor : tensors) {
     if (is_finite(tensor)) continue;
-    throw RunError("step ", step, " was not saved, since ", tensor.name,
-                   " is no longer finite. Lower optimizer.lr");
+    throw RunError("step {} was not saved, since {} is no longer finite. Lower optimizer.lr", step,
+                   tensor.name);
   }
 }
 
@@ -46,7 +45,7 @@ ListedFile write_tensors(const fs::path& folder, const std::string& name,
 }
 
 std::string shard_file(const char* stem, int64_t rank) {
-  return concat(stem, "-", std::setfill('0'), std::setw(5), rank, ".safetensors");
+  return formatted("{}-{:05}.safetensors", stem, rank);
 }
 
 // Other programs read the model, so it is one file however many ranks there are.
@@ -58,7 +57,7 @@ ListedFile join_weights(const fs::path& folder, const Snapshot& snapshot, int ra
       shards.push_back(read_safetensors(folder / shard_file("weights", rank)));
     }
   } catch (const InputError& error) {
-    throw RunError("rank 0 cannot read what rank ", shards.size(), " has saved: ", error.what());
+    throw RunError("rank 0 cannot read what rank {} has saved: {}", shards.size(), error.what());
   }
   std::vector<StoredTensor> tensors;
   for (const Parameter& parameter : snapshot.table()) {
@@ -75,7 +74,7 @@ ListedFile join_weights(const fs::path& folder, const Snapshot& snapshot, int ra
 std::vector<ListedFile> write_by_rank(const fs::path& folder, const char* stem,
                                       const std::vector<StoredTensor>& tensors, RankGroup& group) {
   const auto [own, ranks] = group.ranks();
-  if (ranks == 1) return {write_tensors(folder, concat(stem, ".safetensors"), tensors)};
+  if (ranks == 1) return {write_tensors(folder, formatted("{}.safetensors", stem), tensors)};
   const ListedFile written = write_tensors(folder, shard_file(stem, own), tensors);
   std::string receipt;
   append(receipt, written.bytes);
@@ -151,11 +150,11 @@ void remove_checkpoint(const fs::path& folder) {
 void set_aside(const Damage& damage) {
   fs::path aside = with_prefix(kDamagedPrefix, damage.folder);
   for (int number = 2; fs::exists(aside); ++number) {
-    aside = with_prefix(concat(kDamagedPrefix, number, "-"), damage.folder);
+    aside = with_prefix(formatted("{}{}-", kDamagedPrefix, number), damage.folder);
   }
   rename_path(damage.folder, aside);
-  log_warning("the checkpoint ", damage.folder.string(), " is damaged: ", damage.reason,
-              ". It is set aside as ", aside.filename().string());
+  log_warning("the checkpoint {} is damaged: {}. It is set aside as {}", damage.folder.string(),
+              damage.reason, aside.filename().string());
 }
 
 void remove_unfinished(const fs::path& run_dir) {

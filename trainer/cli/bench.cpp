@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iomanip>
 
+#include "base/errors.h"
 #include "base/json_line.h"
 #include "base/log.h"
 #include "trainer/bench/benchmark.h"
@@ -16,27 +16,26 @@ namespace rwkvtrain {
 namespace {
 
 std::string bandwidth(double bytes_per_second) {
-  return fixed(bytes_per_second * 1e-9, 0) + " GB/s";
+  return formatted("{:.0f}", bytes_per_second * 1e-9) + " GB/s";
 }
 std::string flop_rate(double per_second) {
-  if (per_second < 1e12) return fixed(per_second * 1e-9, 0) + " GFLOP/s";
-  return fixed(per_second * 1e-12, 2) + " TFLOP/s";
+  if (per_second < 1e12) return formatted("{:.0f}", per_second * 1e-9) + " GFLOP/s";
+  return formatted("{:.2f}", per_second * 1e-12) + " TFLOP/s";
 }
 
 std::string operations_table(const BenchmarkResult& result, const DeviceRates& device) {
   const auto line = [](const auto& name, const auto& calls, const auto& time, const auto& share,
                        const auto& rate, const auto& of_device) {
-    return concat("\n", std::left, std::setw(32), name, std::right, std::setw(7), calls,
-                  std::setw(11), time, std::setw(9), share, std::setw(17), rate, std::setw(11),
-                  of_device);
+    return formatted("\n{:32}{:>7}{:>11}{:>9}{:>17}{:>11}", name, calls, time, share, rate,
+                     of_device);
   };
-  const auto percent = [](double share) { return fixed(100 * share, 1) + "%"; };
+  const auto percent = [](double share) { return formatted("{:.1f}%", 100 * share); };
   std::string table = line("timed alone", "calls", "ms", "of step", "rate", "of device");
   for (const OperationTime& each : result.operations) {
     const bool products = each.flops > 0;
     const double rate = (products ? each.flops : each.bytes) / each.milliseconds * 1000;
     const double best = products ? device.flops_per_second : device.bytes_per_second;
-    table += line(each.name, each.calls, fixed(each.milliseconds, 2),
+    table += line(each.name, each.calls, formatted("{:.2f}", each.milliseconds),
                   percent(each.milliseconds / result.step_ms),
                   (products ? flop_rate : bandwidth)(rate), percent(rate / best));
   }
@@ -45,12 +44,12 @@ std::string operations_table(const BenchmarkResult& result, const DeviceRates& d
 
 std::string timeline_table(const std::vector<TimelineEntry>& timeline) {
   const auto line = [](const auto& name, const auto& ready, const auto& start, const auto& end) {
-    return concat("\n", std::left, std::setw(32), name, std::right, std::setw(11), ready,
-                  std::setw(11), start, std::setw(11), end);
+    return formatted("\n{:32}{:>11}{:>11}{:>11}", name, ready, start, end);
   };
   std::string table = "\n" + line("ms into a step of rank 0", "computed", "sent from", "until");
   for (const auto& [name, time] : timeline) {
-    table += line(name, fixed(time.ready, 2), fixed(time.start, 2), fixed(time.end, 2));
+    table += line(name, formatted("{:.2f}", time.ready), formatted("{:.2f}", time.start),
+                  formatted("{:.2f}", time.end));
   }
   return table;
 }
@@ -77,11 +76,11 @@ void bench(const BenchOptions& options, const Config& config, RankGroup& group) 
   const MemoryPlan plan =
       agree_on_plan(group, device, model, request, plan_memory(device, model, request));
   require_fit(plan, device, Purpose::Training);
-  log_info("device: ", summarize(device, model.spec()));
-  log_info("model: ", describe(model.spec()));
-  log_info("step: ", config.train.batch, " x ", config.data.context, " tokens, micro-batch ",
-           plan.shape.micro_batch, ", recompute ", plan.shape.recompute_name(),
-           ranks > 1 ? concat(", over ", ranks, " ranks") : "");
+  log_info("device: {}", summarize(device, model.spec()));
+  log_info("model: {}", describe(model.spec()));
+  log_info("step: {} x {} tokens, micro-batch {}, recompute {}{}", config.train.batch,
+           config.data.context, plan.shape.micro_batch, plan.shape.recompute_name(),
+           ranks > 1 ? formatted(", over {} ranks", ranks) : "");
 
   const BenchmarkResult result = [&] {
     Learner learner(*backend, model, plan.shape, group, config.optimizer.kind());
@@ -114,21 +113,21 @@ void bench(const BenchOptions& options, const Config& config, RankGroup& group) 
     return;
   }
   const DeviceRates rates = measure_device(*backend);
-  print_result(concat("device           ", device.name, ", ", device.precision(),
-                      "\ntokens a second  ", with_commas(std::llround(tokens_per_second)),
-                      "\nstep             ", fixed(result.step_ms, 2), " ms", "\nproducts alone   ",
-                      fixed(matmul_ms, 2), " ms", "\npeak memory      ", human_bytes(peak_bytes),
-                      "\ndevice reaches   ", bandwidth(rates.bytes_per_second), " from memory, ",
-                      flop_rate(rates.flops_per_second), " in a large ", name_of(device.dtype),
-                      " product\n", operations_table(result, rates),
-                      options.timeline ? timeline_table(result.timeline) : ""));
+  print_result(formatted(
+      "device           {}, {}\ntokens a second  {}\nstep             {:.2f} ms\nproducts alone   "
+      "{:.2f} ms\npeak memory      {}\ndevice reaches   {} from memory, {} in a large {} "
+      "product\n{}{}",
+      device.name, device.precision(), with_commas(std::llround(tokens_per_second)), result.step_ms,
+      matmul_ms, human_bytes(peak_bytes), bandwidth(rates.bytes_per_second),
+      flop_rate(rates.flops_per_second), name_of(device.dtype), operations_table(result, rates),
+      options.timeline ? timeline_table(result.timeline) : ""));
 }
 
 }  // namespace
 
 int run_bench(const BenchOptions& options) {
   if (options.decode) return run_bench_decode(options);
-  if (options.steps < 1) throw InputError("--steps is ", options.steps, "; it must be at least 1");
+  if (options.steps < 1) throw InputError("--steps is {}; it must be at least 1", options.steps);
   return run_on_ranks(
       options.ranks, load_config(options.config),
       [&](const Config& config, RankGroup& group) { bench(options, config, group); });

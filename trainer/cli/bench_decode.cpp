@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.h"
 #include "base/json_line.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
@@ -44,7 +45,7 @@ Timing time_decoding(Decoder& decoder, const std::vector<int32_t>& prompt, int64
 
 int run_bench_decode(const BenchOptions& options) {
   if (options.tokens < 1) {
-    throw InputError("--tokens is ", options.tokens, "; it must be at least 1");
+    throw InputError("--tokens is {}; it must be at least 1", options.tokens);
   }
   const Config config = load_config(options.config);
   apply_threads(config);
@@ -52,14 +53,14 @@ int run_bench_decode(const BenchOptions& options) {
   const std::unique_ptr<Backend> backend = open_backend(config.run.device);
   const DeviceInfo& device = backend->info();
   require_decoding_fit(device, model);
-  log_info("device: ", summarize(device, model.spec()));
-  log_info("model: ", describe(model.spec()));
+  log_info("device: {}", summarize(device, model.spec()));
+  log_info("model: {}", describe(model.spec()));
   int64_t prompt_length = config.data.context;
   if (const int64_t positions = model.spec().positions; positions > 0) {
     check_context(model.spec(), options.tokens + 1, "--tokens, with one for the prompt,");
     prompt_length = std::min(prompt_length, positions - options.tokens);
   }
-  log_info("decoding ", options.tokens, " tokens after a prompt of ", prompt_length);
+  log_info("decoding {} tokens after a prompt of {}", options.tokens, prompt_length);
 
   Weights weights(*backend, model.parameters(), Purpose::Evaluation);
   randomize(weights, 1);
@@ -84,12 +85,11 @@ int run_bench_decode(const BenchOptions& options) {
                             {"peak_memory_bytes", backend->peak_bytes()}}));
     return 0;
   }
-  print_result(concat("device           ", device.name, ", ", device.precision(),
-                      "\ntokens a second  ", fixed(decoding.tokens_per_second(), 1),
-                      "\ntoken            ", fixed(token_ms, 3), " ms, of which sampling ",
-                      fixed(sampling_ms, 3), "\nprefill          ",
-                      fixed(prefill.tokens_per_second(), 1), " tokens a second",
-                      "\npeak memory      ", human_bytes(backend->peak_bytes())));
+  print_result(formatted(
+      "device           {}, {}\ntokens a second  {:.1f}\ntoken            {:.3f} ms, of which "
+      "sampling {:.3f}\nprefill          {:.1f} tokens a second\npeak memory      {}",
+      device.name, device.precision(), decoding.tokens_per_second(), token_ms, sampling_ms,
+      prefill.tokens_per_second(), human_bytes(backend->peak_bytes())));
   return 0;
 }
 

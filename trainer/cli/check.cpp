@@ -58,7 +58,7 @@ class DumpFile {
     if (options.dump.empty()) return;
     const fs::path path = expand_home(options.dump);
     if (std::error_code ignored; !fs::is_directory(folder_of(path), ignored)) {
-      throw InputError("--dump ", options.dump, ": name a file in a folder that exists");
+      throw InputError("--dump {}: name a file in a folder that exists", options.dump);
     }
     OutputGuard guard{.command = "check",
                       .flag = "--dump",
@@ -87,24 +87,24 @@ void print_header(const DeviceInfo& device, const check::Sizing& sizing,
   const auto line = [](const char* label, const std::string& text) {
     std::cout << label << text << '\n';
   };
-  line("device    ", concat(device.name, ", ", device.precision(), " (built with ",
-                            cuda::build_description(), ")"));
+  line("device    ", formatted("{}, {} (built with {})", device.name, device.precision(),
+                               cuda::build_description()));
   line("kernels   ", describe_kernels(device, problem.spec));
   line("against   ", against);
   line("model     ", describe(problem.spec));
   line("weights   ", problem.model != nullptr ? printable(problem.model->file().path.string(), 200)
-                                              : concat("random, seed ", problem.seed));
-  line("batch     ", concat(problem.sequences, " x ", problem.context, " tokens"));
+                                              : formatted("random, seed {}", problem.seed));
+  line("batch     ", formatted("{} x {} tokens", problem.sequences, problem.context));
   if (!sizing.cuts.empty()) line("cut       ", sizing.cuts + ", to fit the CPU's time and memory");
   std::cout << std::flush;
 }
 
 std::string describe_reference(const DeviceInfo& device, DType dtype,
                                const DeviceRequest& request) {
-  const std::string text = concat("the CPU in ", name_of(dtype));
+  const std::string text = formatted("the CPU in {}", name_of(dtype));
   if (device.is_gpu) return text;
-  return concat(text, request.device == "cpu" ? ". run.device is cpu" : ". No GPU is in use",
-                ", so this checks fp32 against double");
+  return formatted("{}{}, so this checks fp32 against double", text,
+                   request.device == "cpu" ? ". run.device is cpu" : ". No GPU is in use");
 }
 
 check::Result check_against_file(Backend& backend, const check::Sizing& sizing,

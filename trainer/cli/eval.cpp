@@ -62,11 +62,11 @@ std::string as_json(const Scores& scores) {
 
 std::string as_text(const Scores& scores) {
   const std::string text =
-      concat("loss ", fixed(scores.loss.mean(), 6), " over ", with_commas(scores.loss.tokens),
-             " tokens\nperplexity ", fixed(scores.perplexity(), 4));
+      formatted("loss {:.6f} over {} tokens\nperplexity {:.4f}", scores.loss.mean(),
+                with_commas(scores.loss.tokens), scores.perplexity());
   if (std::isnan(scores.bits_per_byte())) return text;
-  return concat(text, "\nbits per byte ", fixed(scores.bits_per_byte(), 6), " over ",
-                with_commas(*scores.bytes), " bytes");
+  return formatted("{}\nbits per byte {:.6f} over {} bytes", text, scores.bits_per_byte(),
+                   with_commas(*scores.bytes));
 }
 
 }  // namespace
@@ -105,7 +105,7 @@ int run_eval(const EvalOptions& options) {
   check_context(file.spec(), context, "--context");
   const ValidationWindows windows(corpus, choice);
   for (const std::string& line : windows.left_out())
-    log_info(line, options.packed ? "" : "; --packed scores all");
+    log_info("{}{}", line, options.packed ? "" : "; --packed scores all");
 
   const std::unique_ptr<Backend> backend = open_backend(config.run.device);
   const int64_t batch = std::clamp<int64_t>(kTokensInBatch / context, 1, windows.count());
@@ -115,16 +115,16 @@ int run_eval(const EvalOptions& options) {
                                        .purpose = Purpose::Evaluation,
                                        .optional_buffers = {.resets = options.packed}});
   require_fit(plan, backend->info(), Purpose::Evaluation);
-  log_info("evaluating ", file.file().path.string(), " on ", with_commas(windows.count()), " x ",
-           context, " tokens; ", summarize(backend->info(), file.spec()));
+  log_info("evaluating {} on {} x {} tokens; {}", file.file().path.string(),
+           with_commas(windows.count()), context, summarize(backend->info(), file.spec()));
 
   Weights weights(*backend, model.parameters(), Purpose::Evaluation);
   file.load_into(weights);
   BatchRunner runner(model, weights, plan.shape);
   const LossSum loss = evaluate_windows(runner, windows, batch);
   if (!std::isfinite(loss.sum)) {
-    throw RunError("the loss is not finite: the model's weights have diverged. Try an earlier ",
-                   "checkpoint");
+    throw RunError(
+        "the loss is not finite: the model's weights have diverged. Try an earlier checkpoint");
   }
   Scores scores{loss, context};
   if (tokenizer) {

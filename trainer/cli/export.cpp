@@ -45,8 +45,10 @@ DType choose_dtype(const std::string& asked, const ModelFile& model) {
     if (is_word(asked, name)) return dtype;
   }
   if (!is_word(asked, "auto")) {
-    throw InputError("--dtype is ", printable(asked), "; choose auto, fp32, bf16 or fp16. ",
-                     "llama-quantize makes smaller types from a GGUF");
+    throw InputError(
+        "--dtype is {}; choose auto, fp32, bf16 or fp16. llama-quantize makes smaller types from a "
+        "GGUF",
+        printable(asked));
   }
   for (const DType narrow : {DType::BF16, DType::F16}) {
     const auto has_it = [&](const StoredTensor& tensor) { return tensor.dtype == narrow; };
@@ -80,8 +82,8 @@ class Exporter {
   // Returns what it wrote, in words.
   std::string run() {
     const std::string format = write_by_extension(output_.extension().string());
-    return concat(output_.string(), ": ", format, " in ", name_of(dtype_), ", ",
-                  human_bytes(written_), ", from ", source().string());
+    return formatted("{}: {} in {}, {}, from {}", output_.string(), format, name_of(dtype_),
+                     human_bytes(written_), source().string());
   }
 
  private:
@@ -103,9 +105,10 @@ class Exporter {
 
   std::string to_pth() {
     if (!spec().is_plain_rwkv7()) {
-      throw InputError("a .pth can hold only a plain RWKV-7, since it has no place for the sizes ",
-                       "of other mixers; export this model as a ",
-                       find_architecture(spec().architecture).export_format);
+      throw InputError(
+          "a .pth can hold only a plain RWKV-7, since it has no place for the sizes of other "
+          "mixers; export this model as a {}",
+          find_architecture(spec().architecture).export_format);
     }
     write_output([&](const ByteSink& sink) {
       write_pth(official_tensors(model_, dtype_), sink, with_chat_style({}));
@@ -125,14 +128,17 @@ class Exporter {
   std::string to_gguf() {
     check_llama_cpp_runs(spec());
     if (tokenizer_.empty()) {
-      throw InputError("a GGUF holds its vocabulary, and that of ", source().string(),
-                       " is not known; add --tokenizer rwkv_vocab_v20230424.txt, which comes with ",
-                       "any RWKV release");
+      throw InputError(
+          "a GGUF holds its vocabulary, and that of {} is not known; add --tokenizer "
+          "rwkv_vocab_v20230424.txt, which comes with any RWKV release",
+          source().string());
     }
     const auto tokenizer = open_tokenizer_for(tokenizer_, spec().vocab_size);
     if (tokenizer->kind() == TokenizerKind::Bpe) {
-      throw InputError("the tokenizer ", tokenizer_, " is a BPE, and only bytes and World ",
-                       "vocabularies go into a GGUF; export the model as a Hugging Face folder");
+      throw InputError(
+          "the tokenizer {} is a BPE, and only bytes and World vocabularies go into a GGUF; export "
+          "the model as a Hugging Face folder",
+          tokenizer_);
     }
     const GgufKeys keys =
         llama_cpp_keys(spec(), *tokenizer, chat_style_, printable(output_.stem().string()), dtype_);
@@ -211,7 +217,7 @@ int run_export(const ExportOptions& options) {
   catch_stop_signals();
   const Stopwatch stopwatch;
   const std::string result = exporter.run();
-  log_info("exported in ", fixed(stopwatch.seconds(), 1), " s");
+  log_info("exported in {:.1f} s", stopwatch.seconds());
   print_result(result);
   return 0;
 }

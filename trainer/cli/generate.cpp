@@ -6,6 +6,7 @@
 #include <iostream>
 #include <random>
 
+#include "base/errors.h"
 #include "base/log.h"
 #include "base/signals.h"
 #include "data/corpus/text_tokens.h"
@@ -32,7 +33,7 @@ void read_number(double& value, const char* flag, const std::string& text, doubl
   const Setting setting = flag_setting(flag, text);
   value = setting.number();
   if (value < lowest || value > highest) {
-    setting.refuse("; choose a value from ", lowest, " to ", highest);
+    setting.refuse(formatted("; choose a value from {} to {}", lowest, highest));
   }
 }
 
@@ -58,8 +59,10 @@ PromptSettings prompt_settings(const GenerateOptions& options, const ModelFile& 
   }
   const ChatStyle style = options.chat ? chat_style_of(model) : ChatStyle::Unknown;
   if (options.think && style == ChatStyle::World) {
-    throw InputError("--think needs a model that has learned to reason, and ", options.model,
-                     " is a World model, which has not; leave it out, or use a G1 model");
+    throw InputError(
+        "--think needs a model that has learned to reason, and {} is a World model, which has not; "
+        "leave it out, or use a G1 model",
+        options.model);
   }
   return {find_architecture(model.spec().architecture).starts_texts, style, options.think,
           options.stop};
@@ -67,8 +70,8 @@ PromptSettings prompt_settings(const GenerateOptions& options, const ModelFile& 
 
 void log_chat_style(const PromptSettings& settings) {
   const std::string_view opening = reply_opening(settings.style, settings.think);
-  log_info("chat style: ", name_of(settings.style), "; each reply follows \"", kAssistantLabel,
-           opening.substr(0, opening.find('\n')), "\"");
+  log_info(R"(chat style: {}; each reply follows "{}{}")", name_of(settings.style), kAssistantLabel,
+           opening.substr(0, opening.find('\n')));
 }
 
 // Streams a generator's text to standard output. The prompt's echo and the labels of a typed chat
@@ -90,7 +93,7 @@ class Session {
     output_.write("\n");
     explain(ending);
     if (ending == Generator::Ending::Limit) {
-      log_info("the reply was cut at ", max_tokens_, " tokens; --tokens raises that");
+      log_info("the reply was cut at {} tokens; --tokens raises that", max_tokens_);
     }
   }
 
@@ -117,8 +120,9 @@ class Session {
     at_last_position_ = ending == Generator::Ending::LastPosition;
     if (at_last_position_) log_info("the text ends here, at the last position that the model has");
     if (ending != Generator::Ending::Diverged) return;
-    throw RunError("none of the logits is a number: the model's weights have diverged. Try an ",
-                   "earlier checkpoint");
+    throw RunError(
+        "none of the logits is a number: the model's weights have diverged. Try an earlier "
+        "checkpoint");
   }
 
   Generator& generator_;
@@ -132,8 +136,8 @@ class Session {
 
 void log_pace(const char* phase, const Pace& pace) {
   if (pace.tokens == 0) return;
-  log_info(phase, ": ", with_commas(pace.tokens), pace.tokens == 1 ? " token, " : " tokens, ",
-           fixed(pace.tokens_per_second(), 1), " tokens a second");
+  log_info("{}: {}{}{:.1f} tokens a second", phase, with_commas(pace.tokens),
+           pace.tokens == 1 ? " token, " : " tokens, ", pace.tokens_per_second());
 }
 
 }  // namespace
@@ -153,10 +157,10 @@ int run_generate(const GenerateOptions& options) {
   const PromptSettings settings = prompt_settings(options, file);
   const std::string tokenizer_name = tokenizer_of(file, config.data.tokenizer);
   if (tokenizer_name.empty()) {
-    throw InputError("no tokenizer is known for ", options.model, ", whose vocabulary has ",
-                     file.spec().vocab_size,
-                     " ids. Add --tokenizer FILE, which for the released models is ",
-                     model.architecture().released_vocabulary, ", or --tokenizer bytes");
+    throw InputError(
+        "no tokenizer is known for {}, whose vocabulary has {} ids. Add --tokenizer FILE, which "
+        "for the released models is {}, or --tokenizer bytes",
+        options.model, file.spec().vocab_size, model.architecture().released_vocabulary);
   }
   const auto tokenizer = open_tokenizer_for(tokenizer_name, file.spec().vocab_size);
 
@@ -164,7 +168,7 @@ int run_generate(const GenerateOptions& options) {
   silence_stop_signals();
   const std::unique_ptr<Backend> backend = open_backend(config.run.device);
   require_decoding_fit(backend->info(), model);
-  log_info("generating from ", file.file().path.string(), " with seed ", config.run.seed, "; ",
+  log_info("generating from {} with seed {}; {}", file.file().path.string(), config.run.seed,
            summarize(backend->info(), file.spec()));
   if (options.chat) log_chat_style(settings);
   Weights weights(*backend, model.parameters(), Purpose::Evaluation);

@@ -36,7 +36,7 @@ class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version",
-                          concat("rwkvtrain ", version(), ", ", cuda::build_description()));
+                          formatted("rwkvtrain {}, {}", version(), cuda::build_description()));
     app_.require_subcommand(1);
   }
 
@@ -80,7 +80,7 @@ class CommandLine {
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
-      throw InputError(error.what(), ". See 'rwkvtrain ", help, "'");
+      throw InputError("{}. See 'rwkvtrain {}'", error.what(), help);
     }
     return chosen_();
   }
@@ -118,8 +118,10 @@ class CommandLine {
     }
     if (first.find_first_of("-./=") == std::string::npos && find_preset(first) == nullptr &&
         !is_present(first)) {
-      throw InputError("'", first, "' is neither a config file, nor a preset (", preset_names(),
-                       "), nor a command of this version (", names, "). See 'rwkvtrain --help'");
+      throw InputError(
+          "'{}' is neither a config file, nor a preset ({}), nor a command of this version ({}). "
+          "See 'rwkvtrain --help'",
+          first, preset_names(), names);
     }
     words.insert(words.begin(), "train");
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <iomanip>
 
 #include "base/files.h"
 #include "base/json_line.h"
@@ -30,7 +29,7 @@ DataFacts inspect_data(Config config, const ModelSpec& spec) {
   if (train.empty()) return {{"data.train is not set" + unknown}};
   if (const auto absent = std::find_if(train.begin(), train.end(), is_absent);
       absent != train.end()) {
-    return {{concat(printable(*absent, 200), " is not here", unknown)}};
+    return {{formatted("{} is not here{}", printable(*absent, 200), unknown)}};
   }
   std::erase_if(config.data.validation, is_absent);
   std::optional<ModelFile> model;
@@ -47,7 +46,7 @@ DataFacts inspect_data(Config config, const ModelSpec& spec) {
   DataFacts facts;
   for (size_t part = 0; part < mixture.parts().size(); ++part) {
     const double epochs = mixture.epochs(part, total_steps(config) * config.train.batch);
-    facts.lines.push_back(concat(mixture.describe(part), "; ", fixed(epochs, 2), " epochs"));
+    facts.lines.push_back(formatted("{}; {:.2f} epochs", mixture.describe(part), epochs));
   }
   return facts;
 }
@@ -99,29 +98,33 @@ std::string as_json(const Facts& facts) {
 
 std::string as_table(const Facts& facts) {
   std::string table;
-  const auto row = [&](const std::string& label, const auto&... parts) {
-    table += concat(table.empty() ? "" : "\n", std::left, std::setw(15), label, parts...);
+  const auto row = [&](const std::string& label, const std::string& parts) {
+    table += formatted("{}{:15}{}", table.empty() ? "" : "\n", label, parts);
   };
   const bool several = facts.plan.ranks > 1;
   const int64_t batch = facts.config.train.batch;
   row("model", describe(facts.model.spec()));
   row("parameters", with_commas(facts.model.parameters().parameter_count()));
   for (const std::string& line : facts.data.lines) row("data", line);
-  row("steps", with_commas(facts.steps()), ", or ", with_commas(facts.tokens()), " tokens");
+  row("steps",
+      formatted("{}, or {} tokens", with_commas(facts.steps()), with_commas(facts.tokens())));
   if (const auto samples = facts.data.samples_per_epoch) {
-    row("epochs",
-        fixed(static_cast<double>(facts.steps() * batch) / static_cast<double>(*samples), 2));
+    row("epochs", formatted("{:.2f}", static_cast<double>(facts.steps() * batch) /
+                                          static_cast<double>(*samples)));
   }
   row("device", summarize(facts.device, facts.model.spec()));
   row("batch", describe_step(batch, facts.plan));
-  row("memory", human_bytes(facts.plan.total()), " of ", human_bytes(facts.device.memory_bytes),
-      several ? " on each rank, at most" : "");
+  row("memory",
+      formatted("{} of {}{}", human_bytes(facts.plan.total()),
+                human_bytes(facts.device.memory_bytes), several ? " on each rank, at most" : ""));
   for (const auto& [name, bytes] : memory_parts(facts.plan)) {
-    row(concat("  ", name), human_bytes(bytes));
+    row(formatted("  {}", name), human_bytes(bytes));
   }
-  if (several) row("sent", human_bytes(facts.bytes_sent()), " by each rank in a step");
-  row("checkpoint", human_bytes(facts.checkpoint_size()), " on the disk for each, and ",
-      several ? human_bytes(facts.plan.saved) + " of host memory a rank" : "as much host memory");
+  if (several) row("sent", formatted("{} by each rank in a step", human_bytes(facts.bytes_sent())));
+  row("checkpoint",
+      formatted("{} on the disk for each, and {}", human_bytes(facts.checkpoint_size()),
+                several ? human_bytes(facts.plan.saved) + " of host memory a rank"
+                        : "as much host memory"));
   return table;
 }
 

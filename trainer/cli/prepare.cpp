@@ -20,7 +20,7 @@ namespace {
 constexpr int kMaxThreads = 1024;
 
 std::string counted(int64_t count, const char* thing) {
-  return concat(with_commas(count), " ", thing, count == 1 ? "" : "s");
+  return formatted("{} {}{}", with_commas(count), thing, count == 1 ? "" : "s");
 }
 
 // Often on a terminal, seldom in a file.
@@ -31,13 +31,13 @@ class PrepareProgressLine {
     reading_ = now.reading;
     if (since_shown_.seconds() < (log_is_terminal() ? 0.2 : 10)) return;
     since_shown_.restart();
-    std::string line = !now.reading ? "shuffling and splitting"
-                                    : concat("read ", human_bytes(now.stored_bytes), "  ",
-                                             counted(now.documents, "document"), "  ",
-                                             counted(now.tokens, "token"));
+    std::string line =
+        !now.reading ? "shuffling and splitting"
+                     : formatted("read {}  {}  {}", human_bytes(now.stored_bytes),
+                                 counted(now.documents, "document"), counted(now.tokens, "token"));
     if (const double share = std::min(1.0, now.share.value_or(0)); share > 0) {
-      line += concat("  ", std::floor(100 * share), "%  ",
-                     human_duration(since_start_.seconds() * (1 - share) / share), " left");
+      line += formatted("  {}%  {} left", std::floor(100 * share),
+                        human_duration(since_start_.seconds() * (1 - share) / share));
     }
     show_progress(line);
   }
@@ -52,39 +52,41 @@ void log_faults(const Faults& faults, const char* verb, const char* thing) {
   for (const std::string& message : faults.named) log_warning(message);
   if (faults.count == 0) return;
   log_warning(
-      verb, " ", counted(faults.count, thing),
+      "{} {}{}", verb, counted(faults.count, thing),
       faults.count > std::ssize(faults.named) ? ", of which the first are named above" : "");
 }
 
 void log_validation_notes(const Prepared& result) {
   if (result.leaked_documents > 0) {
-    log_info("left out ", counted(result.leaked_documents, "training document"),
-             " that the validation split has too");
+    log_info("left out {} that the validation split has too",
+             counted(result.leaked_documents, "training document"));
   }
   if (!result.removed_validation.empty()) {
-    log_info("removed the earlier ", result.removed_validation,
-             ", since the new training set may hold its documents");
+    log_info("removed the earlier {}, since the new training set may hold its documents",
+             result.removed_validation);
   }
   if (!result.foreign_validation.empty()) {
-    log_warning(result.foreign_validation, " has no record of being held out by `prepare`, and is ",
-                "unchanged; validate on it only if its documents are not in the new set");
+    log_warning(
+        "{} has no record of being held out by `prepare`, and is unchanged; validate on it only if "
+        "its documents are not in the new set",
+        result.foreign_validation);
   }
 }
 
 std::string as_text(const Prepared& result) {
   std::string text;
   for (const PreparedSet& set : result.sets) {
-    text += concat(text.empty() ? "" : "\n", set.prefix, ": ", counted(set.tokens, "token"), " in ",
-                   counted(set.documents, "document"));
+    text += formatted("{}{}: {} in {}", text.empty() ? "" : "\n", set.prefix,
+                      counted(set.tokens, "token"), counted(set.documents, "document"));
     if (set.counted_tokens < set.tokens) {
-      text += concat(", with a loss mask that counts ", with_commas(set.counted_tokens));
+      text += formatted(", with a loss mask that counts {}", with_commas(set.counted_tokens));
     }
   }
   if (const int64_t count = result.notes.preference_records; count > 0) {
-    text += concat("\npreference records: ", with_commas(count));
+    text += formatted("\npreference records: {}", with_commas(count));
   }
   if (const int64_t count = result.notes.unwanted_records; count > 0) {
-    text += concat("\nunwanted records left out: ", with_commas(count));
+    text += formatted("\nunwanted records left out: {}", with_commas(count));
   }
   return text;
 }
@@ -111,7 +113,7 @@ std::string as_json(const Prepared& result) {
 
 int run_prepare(const PrepareCommandOptions& options) {
   if (options.threads && (*options.threads < 1 || *options.threads > kMaxThreads)) {
-    throw InputError("--threads is ", *options.threads, "; choose from 1 to ", kMaxThreads);
+    throw InputError("--threads is {}; choose from 1 to {}", *options.threads, kMaxThreads);
   }
   if (options.threads) set_thread_count(*options.threads);
   if (std::count(options.inputs.begin(), options.inputs.end(), "-") > 0 && isatty(0) != 0) {
@@ -135,7 +137,7 @@ int run_prepare(const PrepareCommandOptions& options) {
   log_faults(result.skipped_records, "skipped", "broken record");
   for (const std::string& note : describe_notes(result.notes)) log_info(note);
   log_validation_notes(result);
-  log_info("prepared in ", human_duration(stopwatch.seconds()), ", with the tokenizer ",
+  log_info("prepared in {}, with the tokenizer {}", human_duration(stopwatch.seconds()),
            options.tokenizer);
   print_result(options.json ? as_json(result) : as_text(result));
   return 0;

@@ -25,8 +25,8 @@ std::string listing() {
   for (const Preset& preset : all_presets()) width = std::max(width, preset.name.size());
   std::string text;
   for (const Preset& preset : all_presets()) {
-    text += concat(preset.name, std::string(width + 2 - preset.name.size(), ' '),
-                   summary_of(preset), "\n");
+    text += formatted("{}{}{}\n", preset.name, std::string(width + 2 - preset.name.size(), ' '),
+                      summary_of(preset));
   }
   return text;
 }
@@ -36,7 +36,7 @@ std::string listing() {
 int run_presets(const PresetsOptions& options) {
   const Preset* preset = find_preset(options.name);
   if (preset == nullptr && !options.name.empty()) {
-    throw InputError("there is no preset named ", printable(options.name), "; choose from ",
+    throw InputError("there is no preset named {}; choose from {}", printable(options.name),
                      preset_names());
   }
   const std::string text = preset != nullptr ? std::string(preset->text) : listing();

@@ -17,10 +17,9 @@ fs::path metrics_of(const std::string& run) {
   fs::path file = expand_home(run) / "metrics.jsonl";
   if (is_present(file)) return file;
   std::error_code ignored;
-  throw InputError(run,
+  throw InputError("{}{}. Give a run's folder, which is its run.dir, such as runs/small", run,
                    fs::is_directory(file.parent_path(), ignored) ? " holds no metrics.jsonl"
-                                                                 : " is not a folder",
-                   ". Give a run's folder, which is its run.dir, such as runs/small");
+                                                                 : " is not a folder");
 }
 
 // The folders' own names, or the paths as given where those are not all different.
@@ -52,7 +51,7 @@ int run_report(const ReportOptions& options) {
     write_file_atomically(file.staged_path(), report::render_page(runs));
     file.commit();
   } catch (const WriteError& error) {
-    throw InputError(error.what(), ". Choose another place with --output");
+    throw InputError("{}. Choose another place with --output", error.what());
   }
   std::cout << page.string() << '\n';
   return 0;

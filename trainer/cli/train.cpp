@@ -66,15 +66,15 @@ class Origin {
   void fill(Learner& learner, uint64_t seed) {
     if (resumption_) {
       const Checkpoint& checkpoint = resumption_->checkpoint();
-      log_info("resuming at step ", checkpoint.manifest.progress.step, " from ",
+      log_info("resuming at step {} from {}", checkpoint.manifest.progress.step,
                checkpoint.folder.string());
       restore(checkpoint, learner);
     } else if (model_) {
-      log_info("starting from the weights in ", model_->file().path.string());
+      log_info("starting from the weights in {}", model_->file().path.string());
       model_->load_into(learner.weights());
       model_.reset();  // unmaps the file
     } else {
-      log_info("starting from new weights, with seed ", seed);
+      log_info("starting from new weights, with seed {}", seed);
       initialize(learner.weights(), seed);
     }
     learner.group().barrier();  // so that no GPU spins while another rank still computes
@@ -94,13 +94,13 @@ bool nothing_to_do(const Config& config, const RunFolder& folder, const Resumpti
   const bool finished = done.step >= total_steps(config, done.step, done.tokens);
   if (!finished && done.step < config.run.stop_after.value_or(done.step + 1)) return false;
   for (const Damage& damage : folder.damaged()) {
-    log_warning("the checkpoint ", damage.folder.string(), " is damaged: ", damage.reason);
+    log_warning("the checkpoint {} is damaged: {}", damage.folder.string(), damage.reason);
   }
   const char* state = finished ? "finished" : "at run.stop_after";
   resumption.require_same_training(config, state);
   if (finished) require_an_update(done);
-  log_info("the run in ", config.run.dir, " is already ", state, ", at step ", done.step,
-           ", so nothing was changed. To go on, raise ",
+  log_info("the run in {} is already {}, at step {}, so nothing was changed. To go on, raise {}",
+           config.run.dir, state, done.step,
            !finished            ? "or remove run.stop_after"
            : config.train.steps ? "train.steps"
                                 : "train.tokens");
@@ -121,8 +121,8 @@ void resolve(Config& config, const ModelSpec& spec, const DeviceInfo& device,
 Manifest starting_point(const Config& config, const Origin& origin, Provenance from,
                         const RunData& data, const DeviceInfo& device, int ranks) {
   from.program = version();
-  from.device =
-      concat(device.name, ", ", device.precision(), ", ", describe_kernels(device, origin.spec()));
+  from.device = formatted("{}, {}, {}", device.name, device.precision(),
+                          describe_kernels(device, origin.spec()));
   from.ranks = ranks;
   from.owner = origin.owner();
   from.validation_data = data.validation_fingerprint();
@@ -154,22 +154,22 @@ void require_same_start(RankGroup& group, const Manifest& start) {
 
 void log_setup(const Config& config, const LanguageModel& model, const RunData& data,
                const DeviceInfo& device, const MemoryPlan& plan, const Progress& done) {
-  log_info("model: ", with_commas(model.parameters().parameter_count()), " parameters; ",
+  log_info("model: {} parameters; {}", with_commas(model.parameters().parameter_count()),
            describe(model.spec()));
   const int64_t steps_left = total_steps(config, done.step, done.tokens) - done.step;
   const int64_t samples = done.next_sample + steps_left * config.train.batch;
   for (size_t part = 0; part < data.train().parts().size(); ++part) {
-    log_info("data: ", data.train().describe(part), "; ",
-             fixed(data.train().epochs(part, samples), 2), " epochs by the last step");
+    log_info("data: {}; {:.2f} epochs by the last step", data.train().describe(part),
+             data.train().epochs(part, samples));
   }
   if (data.windows()) {
-    log_info("validation: ", data.windows()->count(), " windows of ",
+    log_info("validation: {} windows of {}", data.windows()->count(),
              data.validation()->describe());
     for (const std::string& line : data.windows()->left_out()) log_info(line);
   }
-  log_info("device: ", summarize(device, model.spec()));
-  log_info("plan: ", describe_step(config.train.batch, plan), "; ", human_bytes(plan.total()),
-           " of ", human_bytes(device.memory_bytes));
+  log_info("device: {}", summarize(device, model.spec()));
+  log_info("plan: {}; {} of {}", describe_step(config.train.batch, plan), human_bytes(plan.total()),
+           human_bytes(device.memory_bytes));
 }
 
 void train(Config config, RankGroup& group) {
@@ -238,12 +238,11 @@ void train_or_explain(const Config& config, RankGroup& group) {
     train(config, group);
   } catch (const WriteError& error) {
     const std::vector<int64_t> steps = checkpoint_steps(config.run.dir);
-    throw RunError(error.what(), ". ",
+    throw RunError("{}. {}: {}, and run the same command again", error.what(),
                    steps.empty()
                        ? "There is no checkpoint yet"
-                       : concat("The earlier checkpoints are kept, up to step ", steps[0]),
-                   ": ", error.disk_full() ? "free some space" : "mend the cause",
-                   ", and run the same command again");
+                       : formatted("The earlier checkpoints are kept, up to step {}", steps[0]),
+                   error.disk_full() ? "free some space" : "mend the cause");
   }
 }
 
@@ -257,9 +256,10 @@ void require_own_folder(const ConfigSource& source, const Config& config) {
       checkpoint_steps(folder).empty()) {
     return;
   }
-  throw InputError(source.file, " belongs to the run in ", folder.string(), ", but its run.dir is ",
-                   config.run.dir, ". Add run.dir=", folder.string(),
-                   " to resume that run, or name the other folder on the command line");
+  throw InputError(
+      "{} belongs to the run in {}, but its run.dir is {}. Add run.dir={} to resume that run, or "
+      "name the other folder on the command line",
+      source.file, folder.string(), config.run.dir, folder.string());
 }
 
 }  // namespace

@@ -45,8 +45,8 @@ ConfigIdentity identify_config(const std::string& file, const std::vector<Settin
 void keep_decay_ratio(OptimizerSettings& optimizer, const OptimizerSettings& paired) {
   if (optimizer.lr_final <= optimizer.lr || paired.lr_final > paired.lr) return;
   optimizer.lr_final = optimizer.lr * (paired.lr_final / paired.lr);
-  log_info("optimizer.lr is below optimizer.lr_final (", paired.lr_final,
-           "), which is lowered in proportion, to ", optimizer.lr_final);
+  log_info("optimizer.lr is below optimizer.lr_final ({}), which is lowered in proportion, to {:g}",
+           paired.lr_final, optimizer.lr_final);
 }
 
 // Applies the settings of one source: the file, or the command line.
@@ -56,7 +56,7 @@ void apply_settings(Config& config, const std::vector<Setting>& settings) {
     find_key(setting).parse(config, setting);
     if (const Setting* earlier = std::exchange(latest[setting.key], &setting);
         earlier != nullptr && earlier->items != setting.items) {
-      log_info(setting.key, " stands twice on the command line; the last one counts");
+      log_info("{} stands twice on the command line; the last one counts", setting.key);
     }
   }
 
@@ -65,8 +65,8 @@ void apply_settings(Config& config, const std::vector<Setting>& settings) {
   const bool gives_steps = latest.contains("train.steps") && train.steps;
   const bool gives_tokens = latest.contains("train.tokens") && train.tokens;
   if (gives_steps && gives_tokens) {
-    throw InputError(latest["train.tokens"]->origin,
-                     ": train.steps and train.tokens both give the run's length; remove one");
+    throw InputError("{}: train.steps and train.tokens both give the run's length; remove one",
+                     latest["train.tokens"]->origin);
   }
   if (gives_steps) train.tokens.reset();
   if (gives_tokens) train.steps.reset();
@@ -78,8 +78,8 @@ std::vector<Setting> without_blanks(std::vector<Setting> settings,
   std::erase_if(settings, [&](const Setting& setting) {
     if (!setting.is_blank) return false;
     if (sets(overrides, setting.key)) return true;
-    throw InputError(setting.origin, ": ", setting.key, " is left for you to give; add ",
-                     setting.key, "=VALUE to the command");
+    throw InputError("{}: {} is left for you to give; add {}=VALUE to the command", setting.origin,
+                     setting.key, setting.key);
   });
   return settings;
 }
@@ -97,7 +97,7 @@ void replace_builtin_validation(DataConfig& data) {
     if (prefix.ends_with(".bin") || prefix.ends_with(".idx")) prefix.erase(prefix.rfind('.'));
     if (is_present(expand_home(prefix + "-val.idx"))) data.validation.push_back(prefix + "-val");
   }
-  log_info("the built-in validation text does not go with this data.train, so ",
+  log_info("the built-in validation text does not go with this data.train, so {}",
            data.validation.empty() ? "there is no validation; data.validation names data for it"
                                    : "validation uses " + data.validation.front());
 }
@@ -105,17 +105,22 @@ void replace_builtin_validation(DataConfig& data) {
 void check_data_keys(const Config& config) {
   const DataConfig& data = config.data;
   if (!data.weights.empty() && !data.train.empty() && data.weights.size() != data.train.size()) {
-    throw InputError("data.weights has ", data.weights.size(), " entries, but data.train has ",
-                     data.train.size(), ". Give one weight for each, or set data.weights to null");
+    throw InputError(
+        "data.weights has {} entries, but data.train has {}. Give one weight for each, or set "
+        "data.weights to null",
+        data.weights.size(), data.train.size());
   }
   if (!config.train.carry_state) return;
   if (data.order != "sequential") {
-    throw InputError("train.carry_state needs consecutive windows, but data.order is ", data.order,
-                     ". Set data.order to sequential");
+    throw InputError(
+        "train.carry_state needs consecutive windows, but data.order is {}. Set data.order to "
+        "sequential",
+        data.order);
   }
   if (data.weights.size() > 1) {
-    throw InputError("train.carry_state keeps each row in one stretch of the data, so it cannot ",
-                     "go with data.weights. Remove one of the two");
+    throw InputError(
+        "train.carry_state keeps each row in one stretch of the data, so it cannot go with "
+        "data.weights. Remove one of the two");
   }
 }
 
@@ -125,15 +130,16 @@ void check_combinations(const Config& config) {
     throw InputError("the run has no length; set train.steps or train.tokens");
   }
   if (config.optimizer.eps < std::numeric_limits<float>::min()) {
-    throw InputError("optimizer.eps is ", config.optimizer.eps,
-                     ", which is 0 in fp32; raise it to 1e-37 or more");
+    throw InputError("optimizer.eps is {}, which is 0 in fp32; raise it to 1e-37 or more",
+                     config.optimizer.eps);
   }
   constexpr int64_t kMaxTokensInStep = int64_t{1} << 30;
   const int64_t step_tokens = config.train.batch * config.data.context;
   if (step_tokens > kMaxTokensInStep) {
-    throw InputError("train.batch x data.context is ", with_commas(step_tokens),
-                     " tokens, and a step takes at most ", with_commas(kMaxTokensInStep),
-                     ". train.batch counts sequences, not tokens: lower it");
+    throw InputError(
+        "train.batch x data.context is {} tokens, and a step takes at most {}. train.batch counts "
+        "sequences, not tokens: lower it",
+        with_commas(step_tokens), with_commas(kMaxTokensInStep));
   }
 }
 
@@ -141,9 +147,8 @@ const ModelSpec& suited_to(const Config& config, const ModelSpec& spec) {
   check_context(spec, config.data.context, "data.context");
   if (config.train.carry_state && LanguageModel(spec).states().has_caches()) {
     throw InputError(
-        "train.carry_state cannot go with attention, whose keys and values would grow ",
-        "with every step; set it to false and raise data.context, or use a model ",
-        "without attention");
+        "train.carry_state cannot go with attention, whose keys and values would grow with every "
+        "step; set it to false and raise data.context, or use a model without attention");
   }
   return spec;
 }
@@ -190,8 +195,10 @@ ModelSpec with_shape_keys(ModelSpec spec, const ModelConfig& model) {
   if (!model.mixers.empty()) spec.mixers = model.mixers;
   for (const std::string& mixer : model.mixers) {
     if (spec.uses(find_mixer(mixer).name)) continue;
-    throw InputError("model.mixers has ", mixer, " only after the first ", spec.layers,
-                     ", which is all of model.layers. Raise model.layers, or shorten the pattern");
+    throw InputError(
+        "model.mixers has {} only after the first {}, which is all of model.layers. Raise "
+        "model.layers, or shorten the pattern",
+        mixer, spec.layers);
   }
   for (const auto& [key, size] : model.mixer_sizes) spec.mixer_sizes[key] = size;
   return resolve_mixers(std::move(spec));
@@ -217,13 +224,15 @@ ModelSpec model_spec(const Config& config, const ModelSpec& loaded) {
   std::string conflicts;
   for (const Difference& difference : differences(in_file, in_config)) {
     if (std::ranges::find(given, difference.key, &Difference::key) == given.end()) continue;
-    conflicts += concat(conflicts.empty() ? "" : "; ", difference.key->name, " is ",
-                        difference.after, " in the config but ", difference.before);
+    conflicts += formatted("{}{} is {} in the config but {}", conflicts.empty() ? "" : "; ",
+                           difference.key->name, difference.after, difference.before);
     conflicts += " in the model";
   }
   if (conflicts.empty()) return suited_to(config, loaded);
-  throw InputError("the config disagrees with model.load (", config.model.load, "): ", conflicts,
-                   ". Leave the shape keys out, or set them to null: the model gives its shape");
+  throw InputError(
+      "the config disagrees with model.load ({}): {}. Leave the shape keys out, or set them to "
+      "null: the model gives its shape",
+      config.model.load, conflicts);
 }
 
 void set_shape(Config& config, const ModelSpec& spec) {
@@ -254,12 +263,13 @@ void warn_of_odd_settings(const Config& config, const ModelSpec& spec) {
   for (const auto& [key, given, used] : differences(config, effective)) {
     if (given == "auto") continue;
     log_warning(
-        key->name, " has no effect, since ",
+        "{} has no effect, since {}", key->name,
         key->name.starts_with("model.") ? "no layer has that mixer" : "optimizer.name is not muon");
   }
   if (config.optimizer.lr_final > config.optimizer.lr) {
-    log_warning("optimizer.lr_final (", config.optimizer.lr_final, ") is above optimizer.lr (",
-                config.optimizer.lr, "), so the learning rate will rise");
+    log_warning(
+        "optimizer.lr_final ({}) is above optimizer.lr ({}), so the learning rate will rise",
+        config.optimizer.lr_final, config.optimizer.lr);
   }
 }
 

@@ -26,14 +26,14 @@ namespace fs = std::filesystem;
     const fs::path other = fs::path(path).replace_extension(extension);
     if (other != path && is_present(other)) remedy = "Did you mean " + other.string() + "?";
   }
-  throw InputError("cannot read the config ", file, ": ", std::strerror(error), ". ", remedy);
+  throw InputError("cannot read the config {}: {}. {}", file, std::strerror(error), remedy);
 }
 
 std::string read_bytes(const std::string& file) {
   if (const Preset* preset = preset_for(file)) return std::string(preset->text);
   const fs::path path = expand_home(file);
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
-    throw InputError(file, " is a folder, not a config. To resume a run, give ",
+    throw InputError("{} is a folder, not a config. To resume a run, give {}", file,
                      (path / "config.yaml").string());
   }
   std::ifstream stream(path, std::ios::binary);
@@ -42,8 +42,9 @@ std::string read_bytes(const std::string& file) {
   stream.read(bytes.data(), std::ssize(bytes));
   if (stream.bad()) refuse_missing(file, path, errno);
   if (stream.gcount() > kMaxConfigBytes) {
-    throw InputError(file, " is over ", human_bytes(kMaxConfigBytes),
-                     ", too large for a config. Give a YAML file, such as configs/small.yaml");
+    throw InputError(
+        "{} is over {}, too large for a config. Give a YAML file, such as configs/small.yaml", file,
+        human_bytes(kMaxConfigBytes));
   }
   bytes.resize(stream.gcount());
   return bytes;
@@ -63,7 +64,7 @@ std::string read_config_text(const std::string& file) {
   std::string bytes = read_bytes(file);
   const std::string_view cr = carriage_return_in(bytes);
   if (cr.size() == 1 && bytes.find('\0') != std::string::npos) {
-    throw InputError(file, " is not a text file. Give a YAML config, such as configs/small.yaml");
+    throw InputError("{} is not a text file. Give a YAML config, such as configs/small.yaml", file);
   }
   // yaml-cpp 0.7 knows LF and CRLF, but reads a lone CR as part of a value or a comment.
   std::string lf(cr);
@@ -83,7 +84,7 @@ std::string hint_at_stray_characters(const std::string& text) {
   for (std::string line; std::getline(lines, line); ++number) {
     const size_t content = std::min(line.find_first_not_of(' '), line.size());
     const std::string_view rest = std::string_view(line).substr(content);
-    const auto hint = [&](const char* words) { return concat(" (line ", number, words, ")"); };
+    const auto hint = [&](const char* words) { return formatted(" (line {}{})", number, words); };
     if (rest.starts_with('\t')) return hint(" is indented with a tab, where YAML needs spaces");
     if (rest.starts_with("```")) return hint(" is a Markdown fence, which is not part of YAML");
     if (rest.starts_with("\u00a0") || rest.find(":\u00a0") < rest.find('#')) {

@@ -23,11 +23,11 @@ struct ChosenDevice {
 std::optional<cuda::Card> choose_card(const std::string& device) {
   if (device == "cpu") return {};
   if (device != "auto" && device != "cuda") {
-    throw InputError("run.device is '", device, "'; choose auto, cpu or cuda");
+    throw InputError("run.device is '{}'; choose auto, cpu or cuda", device);
   }
   const cuda::CardSearch search = cuda::find_card();
   if (search.card || (device == "auto" && !search.hardware_present)) return search.card;
-  throw InputError(search.problem, ". To use the CPU instead, set run.device=cpu");
+  throw InputError("{}. To use the CPU instead, set run.device=cpu", search.problem);
 }
 
 DType choose_dtype(const std::string& precision, const std::optional<cuda::Card>& card) {
@@ -35,21 +35,23 @@ DType choose_dtype(const std::string& precision, const std::optional<cuda::Card>
   if (precision == "auto") return has_bf16 ? DType::BF16 : DType::F32;
   if (precision == "fp32") return DType::F32;
   if (precision != "bf16" && precision != "fp8") {
-    throw InputError("run.precision is '", precision, "'; choose auto, fp32, bf16 or fp8");
+    throw InputError("run.precision is '{}'; choose auto, fp32, bf16 or fp8", precision);
   }
   if (has_bf16 && (precision == "bf16" || card->has_fp8())) return DType::BF16;
-  throw InputError("run.precision is ", precision, ", which needs a GPU of compute capability ",
-                   precision == "fp8" ? "8.9" : "8.0", " or more, but ",
-                   card ? concat(card->name, " has ", fixed(card->capability / 10.0, 1))
-                        : "this run is on the CPU",
-                   ". Set run.precision to ", has_bf16 ? "bf16" : "fp32", " or auto");
+  throw InputError(
+      "run.precision is {}, which needs a GPU of compute capability {} or more, but {}. Set "
+      "run.precision to {} or auto",
+      precision, precision == "fp8" ? "8.9" : "8.0",
+      card ? formatted("{} has {:.1f}", card->name, card->capability / 10.0)
+           : "this run is on the CPU",
+      has_bf16 ? "bf16" : "fp32");
 }
 
 cuda::KernelFamily choose_family(const std::string& kernels) {
   if (kernels == "auto") return cuda::kNewestKernels;
   if (kernels == "sm80") return cuda::KernelFamily::Sm80;
   if (kernels == "portable") return cuda::KernelFamily::Portable;
-  throw InputError("run.kernels is '", kernels, "'; choose auto, portable or sm80");
+  throw InputError("run.kernels is '{}'; choose auto, portable or sm80", kernels);
 }
 
 ChosenDevice choose(const DeviceRequest& request, const std::string& card_name) {
@@ -87,8 +89,8 @@ std::string describe_kernels(const DeviceInfo& device, const ModelSpec& spec) {
 }
 
 std::string summarize(const DeviceInfo& device, const ModelSpec& spec) {
-  return concat(device.name, ", ", device.precision(), ", ", describe_kernels(device, spec),
-                device.is_gpu ? "" : concat(", ", thread_count(), " threads"));
+  return formatted("{}, {}, {}{}", device.name, device.precision(), describe_kernels(device, spec),
+                   device.is_gpu ? "" : formatted(", {} threads", thread_count()));
 }
 
 }  // namespace rwkvtrain

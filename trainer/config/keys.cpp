@@ -218,7 +218,8 @@ std::string names_beside(const std::string& written) {
     const std::string name = rest.substr(0, rest.find('.'));
     if (std::exchange(previous, name) != name) list += (list.empty() ? "" : ", ") + name;
   }
-  return concat(has_section ? "the keys of " + section_of(written) : "the sections", " are ", list);
+  return formatted("{} are {}", has_section ? "the keys of " + section_of(written) : "the sections",
+                   list);
 }
 
 }  // namespace
@@ -238,7 +239,7 @@ const Key& find_key(const Setting& setting) {
     if (each.name == setting.key) return each;
   }
   const std::optional<std::string> nearest = nearest_name(setting.key);
-  throw InputError(setting.origin, ": unknown key '", printable(setting.key), "'; ",
+  throw InputError("{}: unknown key '{}'; {}", setting.origin, printable(setting.key),
                    nearest ? "did you mean " + *nearest + "?" : names_beside(setting.key));
 }
 

@@ -18,7 +18,8 @@ std::span<const Preset> all_presets() { return kPresets; }
 
 std::string preset_names() {
   std::string names;
-  for (const Preset& preset : kPresets) names += concat(names.empty() ? "" : ", ", preset.name);
+  for (const Preset& preset : kPresets)
+    names += formatted("{}{}", names.empty() ? "" : ", ", preset.name);
   return names;
 }
 

@@ -46,8 +46,9 @@ void refuse_decimal_comma(const Setting& setting) {
   const size_t comma = text.find(',');
   if (comma == std::string::npos || !is_digit(text[comma + 1])) return;
   text[comma] = '.';
-  setting.refuse(", which has a decimal comma; use a point and no separators",
-                 text.find(',') == std::string::npos ? ", as in " + printable(text) : "");
+  setting.refuse(
+      formatted(", which has a decimal comma; use a point and no separators{}",
+                text.find(',') == std::string::npos ? ", as in " + printable(text) : ""));
 }
 
 // The exponent that k, M, B (or G) and T stand for.
@@ -76,7 +77,7 @@ std::string Setting::introduction() const {
   const std::string value = is_list         ? "a list"
                             : items.empty() ? "empty"
                                             : "'" + printable(items.front()) + "'";
-  return concat(origin, ": ", key, " is ", value);
+  return formatted("{}: {} is {}", origin, key, value);
 }
 
 bool Setting::is_null() const {
@@ -127,11 +128,11 @@ int64_t Setting::integer(int64_t lowest, int64_t highest, bool suffixes) const {
   const std::optional<long double> value = parse_decimal(plain);
   if (!value) refuse_decimal_comma(*this);
   if (!value || *value != std::floor(*value)) {
-    refuse(", which is not a whole number; write one such as ",
-           suffixes ? "1000, 1_000_000, 1e9 or 1.5B" : "16 or 4096");
+    refuse(formatted(", which is not a whole number; write one such as {}",
+                     suffixes ? "1000, 1_000_000, 1e9 or 1.5B" : "16 or 4096"));
   }
   if (*value < static_cast<long double>(lowest) || *value > static_cast<long double>(highest)) {
-    refuse("; choose a value from ", lowest, " to ", with_commas(highest));
+    refuse(formatted("; choose a value from {} to {}", lowest, with_commas(highest)));
   }
   return static_cast<int64_t>(*value);
 }

@@ -28,9 +28,8 @@ struct Setting {
   // With `suffixes`, 1.5B and 10k are read too. They are not for sizes: is 4k 4000 or 4096?
   int64_t integer(int64_t lowest, int64_t highest, bool suffixes = false) const;
 
-  template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... reason) const {
-    throw InputError(introduction(), reason...);
+  [[noreturn]] void refuse(const std::string& reason) const {
+    throw InputError("{}{}", introduction(), reason);
   }
 
  private:

@@ -24,8 +24,9 @@ std::string checked_path(const Setting& setting, const std::string& path) {
     setting.refuse(", in typographic quotes; use straight ones, or none");
   }
   if (std::any_of(path.begin(), path.end(), [](unsigned char byte) { return byte < ' '; })) {
-    setting.refuse(", with a control character; inside double quotes a backslash starts an ",
-                   "escape, so write the path with / between its folders");
+    setting.refuse(
+        ", with a control character; inside double quotes a backslash starts an escape, so write "
+        "the path with / between its folders");
   }
   return expand_home(path).string();
 }
@@ -57,7 +58,7 @@ std::string Number::print(double value) {
 std::string Choice::read(const Setting& setting) const {
   std::string word = setting.word();
   if (std::find(offered.begin(), offered.end(), word) != offered.end()) return word;
-  setting.refuse("; choose ", join(offered, " or "));
+  setting.refuse(formatted("; choose {}", join(offered, " or ")));
 }
 
 std::string Tokenizer::read(const Setting& setting) {

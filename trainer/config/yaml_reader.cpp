@@ -95,27 +95,30 @@ class Reader {
 
   YAML::Node parse(const std::string& text) const {
     if (has_unclosed_quote(text)) {
-      throw InputError(source_, ": a quote is never closed; add the closing one");
+      throw InputError("{}: a quote is never closed; add the closing one", source_);
     }
     try {
       check_documents(text);
       return YAML::Load(text);
     } catch (const YAML::Exception& error) {
-      throw InputError(place(error.mark), ": not valid YAML (", printable(error.msg),
-                       "). Check the indentation and brackets, put a space after each colon, and ",
-                       "quote a value that starts with * or holds ': '");
+      throw InputError(
+          "{}: not valid YAML ({}). Check the indentation and brackets, put a space after each "
+          "colon, and quote a value that starts with * or holds ': '",
+          place(error.mark), printable(error.msg));
     }
   }
 
   void add_section(const std::string& prefix, const YAML::Node& section) {
     for (const auto& entry : section) {
       const std::string origin = place(entry.first.Mark());
-      if (!entry.first.IsScalar()) throw InputError(origin, ": write a key before the colon");
+      if (!entry.first.IsScalar()) throw InputError("{}: write a key before the colon", origin);
       const std::string& name = entry.first.Scalar();
       // Between braces, 0,001 reads as the value 0 and then the key 001.
       if (!settings_.empty() && entry.second.IsNull() && name[0] >= '0' && name[0] <= '9') {
-        throw InputError(origin, ": ", settings_.back().key, " has a decimal comma, or a comma ",
-                         "between thousands; use a point for decimals, and no separators");
+        throw InputError(
+            "{}: {} has a decimal comma, or a comma between thousands; use a point for decimals, "
+            "and no separators",
+            origin, settings_.back().key);
       }
       add(prefix + name, entry.second, origin);
     }
@@ -123,21 +126,22 @@ class Reader {
 
   void add(const std::string& key, const YAML::Node& value, const std::string& origin) {
     if (const auto [first, is_new] = origins_.emplace(key, origin); !is_new) {
-      throw InputError(origin, ": duplicate key ", key, ", first given at ", first->second,
+      throw InputError("{}: duplicate key {}, first given at {}{}", origin, key, first->second,
                        is_section(key) ? "; merge the two sections" : "; keep one");
     }
     if (is_section(key)) {
       if (value.IsMap()) return add_section(key + ".", value);
       if (value.IsNull()) return add_empty_section(key, origin);
-      throw InputError(origin, ": ", key, " is a section, which holds keys such as ",
-                       first_key_in(key), ". Write each as 'key: value', with a space after the ",
-                       "colon, on an indented line or between braces");
+      throw InputError(
+          "{}: {} is a section, which holds keys such as {}. Write each as 'key: value', with a "
+          "space after the colon, on an indented line or between braces",
+          origin, key, first_key_in(key));
     }
     Setting setting{.key = key, .is_list = value.IsSequence(), .origin = origin};
     find_key(setting);
     if (value.IsMap()) {
-      throw InputError(origin, ": ", key, " takes a value, but has keys under it; ",
-                       "check the indentation");
+      throw InputError("{}: {} takes a value, but has keys under it; check the indentation", origin,
+                       key);
     }
     if (value.IsScalar()) setting.items = {value.Scalar()};
     setting.is_blank = value.IsScalar() && value.Scalar() == "???" && value.Tag() == "?";
@@ -152,7 +156,7 @@ class Reader {
 
  private:
   std::string place(const YAML::Mark& mark) const {
-    return has_lines_ ? concat(source_, " line ", mark.line + 1) : source_;
+    return has_lines_ ? formatted("{} line {}", source_, mark.line + 1) : source_;
   }
 
   static std::string first_key_in(const std::string& section) {
@@ -171,9 +175,9 @@ class Reader {
     }
     if (section != "model.ranks") {
       if (has_lines_) return;
-      throw InputError(origin, ": ", section,
-                       " is a section, and null does not turn it off. Set its keys, such as ",
-                       first_key_in(section));
+      throw InputError(
+          "{}: {} is a section, and null does not turn it off. Set its keys, such as {}", origin,
+          section, first_key_in(section));
     }
     for (const Key& key : all_keys()) {
       if (key.name.starts_with(section + ".")) add(key.name, YAML::Node(), origin);
@@ -190,19 +194,22 @@ class Reader {
       DocumentSurvey survey;
       if (!parser.HandleNextDocument(survey)) return;
       if (survey.alias_over_limit) {
-        throw InputError(place(*survey.alias_over_limit), ": the YAML aliases repeat more than ",
-                         human_bytes(kMaxConfigBytes), " of values, which is the limit. Use fewer");
+        throw InputError(
+            "{}: the YAML aliases repeat more than {} of values, which is the limit. Use fewer",
+            place(*survey.alias_over_limit), human_bytes(kMaxConfigBytes));
       }
       if (survey.nodes > kMaxYamlNodes) {
         throw InputError(
-            source_, " has more than ", with_commas(kMaxYamlNodes), " keys and values, ",
-            "which is the limit. Name many files with a pattern, such as 'data/*.bin'");
+            "{} has more than {} keys and values, which is the limit. Name many files with a "
+            "pattern, such as 'data/*.bin'",
+            source_, with_commas(kMaxYamlNodes));
       }
       if (number == 0 || !survey.first_value) continue;
       if (!has_lines_) throw YAML::ParserException(YAML::Mark(), "text follows the value");
-      throw InputError(place(*survey.first_value),
-                       ": a second YAML document starts here. Remove the ",
-                       "--- above it, or indent it like the first line");
+      throw InputError(
+          "{}: a second YAML document starts here. Remove the --- above it, or indent it like the "
+          "first line",
+          place(*survey.first_value));
     }
     throw YAML::ParserException(YAML::Mark(), "a stray comma or separator");
   }
@@ -221,13 +228,15 @@ std::vector<Setting> read_settings(const std::string& file) {
   try {
     const YAML::Node root = reader.parse(text);
     if (!root.IsMap() && !root.IsNull()) {
-      throw InputError(file, " is not a config: write sections of 'key: value' lines, with a ",
-                       "space after each colon, as in configs/small.yaml");
+      throw InputError(
+          "{} is not a config: write sections of 'key: value' lines, with a space after each "
+          "colon, as in configs/small.yaml",
+          file);
     }
-    if (root.IsNull()) log_warning(file, " is empty, so its keys have their defaults");
+    if (root.IsNull()) log_warning("{} is empty, so its keys have their defaults", file);
     reader.add_section("", root);
   } catch (const InputError& error) {
-    throw InputError(error.what(), hint_at_stray_characters(text));
+    throw InputError("{}{}", error.what(), hint_at_stray_characters(text));
   }
   return reader.settings();
 }
@@ -238,8 +247,10 @@ std::vector<Setting> parse_overrides(const std::vector<std::string>& overrides,
   for (const std::string& word : overrides) {
     const size_t equals = word.find('=');
     if (equals == std::string::npos || equals == 0) {
-      throw InputError("'", printable(word), "' is not a key=value override. Write one such as ",
-                       "train.steps=100, with no spaces around the =");
+      throw InputError(
+          "'{}' is not a key=value override. Write one such as train.steps=100, with no spaces "
+          "around the =",
+          printable(word));
     }
     const std::string value = word.substr(equals + 1);
     const bool is_yaml = value.empty() || value == "null" || value == "~" ||

@@ -88,8 +88,8 @@ void ControlPlane::fail(int status, const std::string& message) {
   const std::lock_guard lock(mutex_);
   // Where all ranks meet the same error, naming the one that was quickest would mislead.
   if (failure_ && failure_->message.ends_with(message)) failure_->message = message;
-  record(
-      {status, leads() ? message : concat("rank ", placement_.ranks.own, ": ", message), leads()});
+  record({status, leads() ? message : formatted("rank {}: {}", placement_.ranks.own, message),
+          leads()});
 }
 
 std::optional<Failure> ControlPlane::failure() const {
@@ -130,7 +130,7 @@ void ControlPlane::lose(int rank, const std::string& how) {
   peers_[rank].connection.close(0);
   // The ranks of our own launch share a terminal, where one line is enough.
   const bool ours_to_log = !placement_.own_launch || placement_.ranks.own <= 1;
-  record({1, concat("rank ", rank, " ", how, ". ", kResumeHint), ours_to_log});
+  record({1, formatted("rank {} {}. {}", rank, how, kResumeHint), ours_to_log});
 }
 
 void ControlPlane::hear(int rank) {
@@ -154,7 +154,7 @@ void ControlPlane::hear(int rank) {
   if (!peer.connection.is_open()) {
     lose(rank, "died, or its connection broke");
   } else if (now_ - peer.last_heard > timeouts_.rank) {
-    lose(rank, concat("has not answered for ", timeouts_.rank, " s (run.rank_timeout)"));
+    lose(rank, formatted("has not answered for {} s (run.rank_timeout)", timeouts_.rank));
   }
 }
 
@@ -175,9 +175,10 @@ void ControlPlane::check_progress() {
     if (peers_[rank].heartbeat.position == lowest) behind.push_back(rank);
   }
   record({1,
-          concat(name_ranks(behind), " made no progress for ", limit, " s (",
-                 busy ? "run.busy_timeout" : "run.rank_timeout",
-                 "): a GPU, a disk or the network hangs, or that time is too short. ", kResumeHint),
+          formatted("{} made no progress for {} s ({}): a GPU, a disk or the network hangs, or "
+                    "that time is too short. {}",
+                    name_ranks(behind), limit, busy ? "run.busy_timeout" : "run.rank_timeout",
+                    kResumeHint),
           true});
 }
 

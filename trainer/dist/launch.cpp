@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/errors.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "base/signals.h"
@@ -21,9 +22,10 @@ using Work = std::function<void(const Config&, RankGroup&)>;
 void require_divisible(int64_t batch, int ranks) {
   if (batch % ranks == 0) return;
   const int64_t below = batch / ranks * ranks;
-  throw InputError("train.batch is ", batch, " sequences over all ranks, which ", ranks,
-                   " ranks cannot share equally. Set it to ",
-                   below > 0 ? concat(below, " or ") : "", below + ranks);
+  throw InputError(
+      "train.batch is {} sequences over all ranks, which {} ranks cannot share equally. Set it to "
+      "{}{}",
+      batch, ranks, below > 0 ? formatted("{} or ", below) : "", below + ranks);
 }
 
 void require_same_config(const Config& config, RankGroup& group) {
@@ -46,8 +48,10 @@ void take_share_of_machine(const Config& config, const Placement& placement, Ran
   // A scheduler may show each rank only its own GPU.
   const int index = cards == 1 && !placement.own_launch ? 0 : placement.local_rank;
   if (const int needed = placement.own_launch ? placement.ranks.count : index + 1; needed > cards) {
-    throw InputError("the ranks on this machine need ", needed, " GPUs, and it shows ", cards,
-                     ". Start fewer, or see nvidia-smi and CUDA_VISIBLE_DEVICES");
+    throw InputError(
+        "the ranks on this machine need {} GPUs, and it shows {}. Start fewer, or see nvidia-smi "
+        "and CUDA_VISIBLE_DEVICES",
+        needed, cards);
   }
   cuda::require_nccl();
   cuda::select_card(index);
@@ -108,15 +112,14 @@ int apply_rank_options(const RankOptions& options, Config& config) {
   const char* flag = options.gpus ? "--gpus" : "--ranks";
   const int64_t count = options.gpus.value_or(options.cpu_ranks.value_or(1));
   if (count < 1 || count > kMaxRanks) {
-    throw InputError(flag, " is ", count, "; it must be from 1 to ", kMaxRanks);
+    throw InputError("{} is {}; it must be from 1 to {}", flag, count, kMaxRanks);
   }
   if (options.cpu_ranks || options.gpus) {
     const std::string wanted = options.gpus ? "cuda" : "cpu";
     std::string& device = config.run.device.device;
     if (device != "auto" && device != wanted) {
-      throw InputError(flag, " is ", count, ", but run.device is ", device,
-                       ". Set run.device=", wanted, ", or use ",
-                       options.gpus ? "--ranks" : "--gpus", " instead");
+      throw InputError("{} is {}, but run.device is {}. Set run.device={}, or use {} instead", flag,
+                       count, device, wanted, options.gpus ? "--ranks" : "--gpus");
     }
     device = wanted;
   }
@@ -130,9 +133,10 @@ int run_on_ranks(const RankOptions& options, Config config, const Work& work) {
   if (const std::optional<Placement> placement = placement_from_environment(asks_for_ranks)) {
     // Refused even if the counts agree: --gpus 8 on each of eight machines means 64 ranks.
     if (asks_for_ranks) {
-      throw InputError("a launcher has started this as one of ", placement->ranks.count,
-                       " ranks, and ", options.gpus ? "--gpus" : "--ranks", " asks for ", count,
-                       ". Leave that option out, and have the launcher start a process a GPU");
+      throw InputError(
+          "a launcher has started this as one of {} ranks, and {} asks for {}. Leave that option "
+          "out, and have the launcher start a process a GPU",
+          placement->ranks.count, options.gpus ? "--gpus" : "--ranks", count);
     }
     Rendezvous rendezvous(*placement, config.run.dir);
     return run_rank(rendezvous, config, work);

@@ -51,7 +51,7 @@ int supervise(Children children) {
     }
     if (WIFEXITED(raw)) status = std::max(status, WEXITSTATUS(raw));
     if (WIFSIGNALED(raw) && first_death.empty()) {
-      first_death = concat("rank ", ended->second, " died (", strsignal(WTERMSIG(raw)), ")");
+      first_death = formatted("rank {} died ({})", ended->second, strsignal(WTERMSIG(raw)));
     }
     if (raw != 0 && !since_failure) since_failure.emplace();
     children.erase(ended);
@@ -73,7 +73,7 @@ int launch_locally(int count, const std::function<int(Rendezvous&)>& run_rank) {
   for (int rank = 0; rank < count; ++rank) {
     const pid_t child = fork();
     if (child < 0) {
-      throw RunError("cannot start rank ", rank, ": ", std::strerror(errno), ". Ask for fewer");
+      throw RunError("cannot start rank {}: {}. Ask for fewer", rank, std::strerror(errno));
     }
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);

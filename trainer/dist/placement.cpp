@@ -38,8 +38,8 @@ int number(const char* name, int lowest, int highest) {
   int value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || *end != '\0' || value < lowest || value > highest) {
-    throw InputError("the environment variable ", name, " is '", printable(text),
-                     "'; set it to a whole number from ", lowest, " to ", highest);
+    throw InputError("the environment variable {} is '{}'; set it to a whole number from {} to {}",
+                     name, printable(text), lowest, highest);
   }
   return value;
 }
@@ -72,8 +72,10 @@ bool is_in_use(const Variables& launcher, bool asks_for_ranks) {
 Placement read_placement(const Variables& launcher, int count) {
   for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
     if (is_set(name)) continue;
-    throw InputError(launcher.count, " is ", count, ", but ", name, " is not set. Give every rank ",
-                     "the name of rank 0's machine in MASTER_ADDR, and a free port in MASTER_PORT");
+    throw InputError(
+        "{} is {}, but {} is not set. Give every rank the name of rank 0's machine in MASTER_ADDR, "
+        "and a free port in MASTER_PORT",
+        launcher.count, count, name);
   }
   // torchrun's own store listens on MASTER_PORT.
   const int shift = is_set("TORCHELASTIC_RUN_ID") || is_set("TORCHELASTIC_USE_AGENT_STORE") ? 1 : 0;

@@ -57,10 +57,11 @@ void RankGroup::require_same(const std::map<std::string, std::string>& facts,
     std::string differences;
     for (size_t i = 1; i < first.size(); i += 2) {
       if (other[i] == first[i]) continue;
-      differences += concat(differences.empty() ? "" : "; ", first[i - 1], " is ", other[i],
-                            " on rank ", rank, " but ", first[i], " on rank 0");
+      differences +=
+          formatted("{}{} is {} on rank {} but {} on rank 0", differences.empty() ? "" : "; ",
+                    first[i - 1], other[i], rank, first[i]);
     }
-    if (!differences.empty()) throw InputError("the ranks differ: ", differences, ". ", remedy);
+    if (!differences.empty()) throw InputError("the ranks differ: {}. {}", differences, remedy);
   }
 }
 

@@ -52,13 +52,14 @@ class Reception {
         return {};
       }
       if (watch.seconds() > seconds) {
-        const std::string message = concat(name_ranks(absent()), " did not join within ", seconds,
-                                           " s. ", describe_listeners(), ". ", kRemedy);
+        const std::string message =
+            formatted("{} did not join within {} s. {}. {}", name_ranks(absent()), seconds,
+                      describe_listeners(), kRemedy);
         tell_ranks(MessageKind::Failure, message);
         throw RunError(message);
       }
       if (watch.seconds() > kSecondsBeforeNotice && !std::exchange(noticed, true)) {
-        log_info("waiting for ", name_ranks(absent()), ". ", describe_listeners());
+        log_info("waiting for {}. {}", name_ranks(absent()), describe_listeners());
       }
       wait_for_traffic();
       for (const Socket& listener : listeners_) accept_caller(listener);
@@ -91,13 +92,15 @@ class Reception {
   std::string describe_listeners() const {
     const Socket& first = listeners_.front();
     const std::string where =
-        concat("Rank 0 listens at ", address_of(first), ", port ", port_of(first));
+        formatted("Rank 0 listens at {}, port {}", address_of(first), port_of(first));
     if (host_ == address_of(first) || host_ == "localhost" ||
         !std::all_of(listeners_.begin(), listeners_.end(), is_on_loopback)) {
       return where;
     }
-    return concat(where, ", since ", printable(host_), " means loopback on its machine. Other ",
-                  "machines can join only if MASTER_ADDR is rank 0's IP address");
+    return formatted(
+        "{}, since {} means loopback on its machine. Other machines can join only if MASTER_ADDR "
+        "is rank 0's IP address",
+        where, printable(host_));
   }
 
   void wait_for_traffic() const {
@@ -130,19 +133,19 @@ class Reception {
   }
 
   void admit(Connection connection, Membership membership) {
-    const auto refuse = [&](const auto&... cause) {
-      const std::string message = concat(
-          cause..., ". Check the launcher's variables, and give each run its own MASTER_PORT");
+    const auto refuse = [&](const std::string& cause) {
+      const std::string message = formatted(
+          "{}. Check the launcher's variables, and give each run its own MASTER_PORT", cause);
       connection.send(MessageKind::Goodbye, message);
       tell_ranks(MessageKind::Goodbye, message);
       throw InputError(message);
     };
     const auto [rank, count] = membership;
     if (count != std::ssize(ranks_) || rank < 1 || rank >= count) {
-      refuse("rank ", rank, " was started as one of ", count, ", and rank 0 as one of ",
-             ranks_.size());
+      refuse(formatted("rank {} was started as one of {}, and rank 0 as one of {}", rank, count,
+                       ranks_.size()));
     }
-    if (ranks_[rank].is_open()) refuse("two processes were started as rank ", rank);
+    if (ranks_[rank].is_open()) refuse(formatted("two processes were started as rank {}", rank));
     connection.accept_long_messages();
     ranks_[rank] = std::move(connection);
   }
@@ -219,8 +222,8 @@ std::optional<Connection> Rendezvous::join(double seconds) {
     if (answer->kind == MessageKind::Goodbye) throw InputError(answer->bytes);
     if (answer->kind == MessageKind::Failure) throw RunError(answer->bytes);
   }
-  throw RunError("rank ", placement_.ranks.own, " did not reach rank 0 at ", placement_.address,
-                 ":", placement_.port, " within ", seconds, " s. ", kRemedy);
+  throw RunError("rank {} did not reach rank 0 at {}:{} within {} s. {}", placement_.ranks.own,
+                 placement_.address, placement_.port, seconds, kRemedy);
 }
 
 // Rank 0 flushes the file before it names it, so a shared file system already shows it.
@@ -229,20 +232,20 @@ void Rendezvous::read_secret(const std::string& id) {
   secret_ = Secret::read(run_dir_, id);
   if (secret_) return;
   const std::string cause = std::strerror(errno);
-  throw InputError("rank ", placement_.ranks.own, " cannot see the run.dir of rank 0: the secret ",
-                   "that admits it cannot be read in ",
-                   std::filesystem::absolute(run_dir_).string(), " (", cause,
-                   "). Start all ranks as one user, with one run.dir on a file system ",
-                   "that their machines share, and give each run its own MASTER_PORT");
+  throw InputError(
+      "rank {} cannot see the run.dir of rank 0: the secret that admits it cannot be read in {} "
+      "({}). Start all ranks as one user, with one run.dir on a file system that their machines "
+      "share, and give each run its own MASTER_PORT",
+      placement_.ranks.own, std::filesystem::absolute(run_dir_).string(), cause);
 }
 
 std::string name_ranks(const std::vector<int>& ranks) {
   constexpr size_t kMostNamed = 16;
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (size_t i = 0; i < std::min(ranks.size(), kMostNamed); ++i) {
-    text += concat(i > 0 ? ", " : "", ranks[i]);
+    text += formatted("{}{}", i > 0 ? ", " : "", ranks[i]);
   }
-  return ranks.size() > kMostNamed ? concat(text, " and ", ranks.size() - kMostNamed, " more")
+  return ranks.size() > kMostNamed ? formatted("{} and {} more", text, ranks.size() - kMostNamed)
                                    : text;
 }
 

@@ -71,8 +71,8 @@ SecretFile::SecretFile(const Secret& secret, const std::filesystem::path& folder
   }
   if (const std::string problem = write(secret); !problem.empty()) {
     remove_all();
-    throw InputError("cannot keep the ranks' secret in run.dir (", folder.string(), "): ", problem,
-                     ". Choose another run.dir");
+    throw InputError("cannot keep the ranks' secret in run.dir ({}): {}. Choose another run.dir",
+                     folder.string(), problem);
   }
 }
 

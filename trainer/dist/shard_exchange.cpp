@@ -67,8 +67,8 @@ std::vector<TimelineEntry> ShardExchange::record_timeline(const std::function<vo
   std::vector<TimelineEntry> entries;
   for (const CollectiveTime& time : collectives_->end_timeline()) {
     const int64_t call = std::ssize(entries);
-    entries.push_back({concat(call < stages ? "gradients" : "weights", " of ",
-                              model_.describe_stage(call % stages)),
+    entries.push_back({formatted("{} of {}", call < stages ? "gradients" : "weights",
+                                 model_.describe_stage(call % stages)),
                        time});
   }
   return entries;

@@ -40,8 +40,8 @@ Addresses resolve_host(const std::string& host, int port) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
-    throw InputError("cannot find MASTER_ADDR (", printable(host), "): ", gai_strerror(error),
-                     ". Set it to the address of rank 0's machine");
+    throw InputError("cannot find MASTER_ADDR ({}): {}. Set it to the address of rank 0's machine",
+                     printable(host), gai_strerror(error));
   }
   return {found, freeaddrinfo};
 }
@@ -61,14 +61,16 @@ std::vector<Socket> listen_at(const std::string& host, int port) {
         listen(listener.descriptor(), kMaxRanks) == 0) {
       listeners.push_back(std::move(listener));
     } else if (errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT) {
-      throw InputError("rank 0 cannot listen on port ", port, ": ", std::strerror(errno),
-                       ". Choose another MASTER_PORT");
+      throw InputError("rank 0 cannot listen on port {}: {}. Choose another MASTER_PORT", port,
+                       std::strerror(errno));
     }
   }
   if (!listeners.empty()) return listeners;
-  throw InputError("rank 0 cannot listen at MASTER_ADDR (", printable(host),
-                   "), which is not an address of its machine. If that address is forwarded to ",
-                   "rank 0, as to a container, give rank 0 its own address in MASTER_ADDR");
+  throw InputError(
+      "rank 0 cannot listen at MASTER_ADDR ({}), which is not an address of its machine. If that "
+      "address is forwarded to rank 0, as to a container, give rank 0 its own address in "
+      "MASTER_ADDR",
+      printable(host));
 }
 
 Socket try_to_connect(const Addresses& addresses) {

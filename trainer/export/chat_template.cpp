@@ -112,12 +112,12 @@ std::string chat_template(ChatStyle style) {
   // Where llama.cpp runs no Jinja, this comment makes it take its own template of that name.
   std::string text = "{# rwkv-world #}\n";
   for (const auto& [name, value] : constants) {
-    text += concat("{%- set ", name, " = ", jinja_literal(value), " -%}\n");
+    text += formatted("{{%- set {} = {} -%}}\n", name, jinja_literal(value));
   }
   const char* separator = "{%- set escapes = [";
   for (const auto& [from, to] : kChatEscapes) {
-    text += concat(std::exchange(separator, ", "), "[", jinja_literal(from), ", ",
-                   jinja_literal(to), "]");
+    text += formatted("{}[{}, {}]", std::exchange(separator, ", "), jinja_literal(from),
+                      jinja_literal(to));
   }
   return text + "] -%}\n" + kTemplateBody;
 }

@@ -19,7 +19,7 @@ constexpr std::array kExportedFiles{kHuggingFaceWeights, kHuggingFaceVocabulary,
                                     "tokenizer_config.json", "generation_config.json"};
 
 std::string list_entry(const std::string& name, std::string_view bytes) {
-  return concat(name, ":", to_hex(hash_bytes(bytes)), ";");
+  return formatted("{}:{};", name, to_hex(hash_bytes(bytes)));
 }
 
 bool is_from_export(const fs::path& file) {
@@ -40,10 +40,12 @@ void check_holds_only_an_export(const fs::path& output, const fs::path& folder,
     const std::string name = entry.path().filename().string();
     if (name == staging_name || name == kHuggingFaceConfig) continue;
     if (std::ranges::count(kExportedFiles, name) > 0) continue;
-    throw InputError("--output ", output.string(), " is a folder that holds ", printable(name),
-                     "; name a new or empty folder, or add --force to export into it anyway");
+    throw InputError(
+        "--output {} is a folder that holds {}; name a new or empty folder, or add --force to "
+        "export into it anyway",
+        output.string(), printable(name));
   }
-  if (error) throw InputError("cannot list --output ", output.string(), ": ", error.message());
+  if (error) throw InputError("cannot list --output {}: {}", output.string(), error.message());
 }
 
 }  // namespace
@@ -64,8 +66,10 @@ StagedFolder::StagedFolder(const fs::path& output, const OutputGuard& guard)
     return;
   }
   if (!fs::is_directory(folder_, ignored)) {
-    throw InputError("--output ", output.string(), " exists and is not a folder; name a new ",
-                     "folder, or a .pth, .safetensors or .gguf");
+    throw InputError(
+        "--output {} exists and is not a folder; name a new folder, or a .pth, .safetensors or "
+        ".gguf",
+        output.string());
   }
   // Inputs first, so that no refusal suggests a --force that would not help.
   OutputGuard forced = guard;
@@ -76,7 +80,8 @@ StagedFolder::StagedFolder(const fs::path& output, const OutputGuard& guard)
   }
   // A folder that exists may be a mount point, so it is staged from the inside.
   constexpr const char* kInnerName = "export";
-  if (!guard.force) check_holds_only_an_export(output, folder_, concat(kInnerName, kStagingSuffix));
+  if (!guard.force)
+    check_holds_only_an_export(output, folder_, formatted("{}{}", kInnerName, kStagingSuffix));
   // Opening and closing it removes what the export that created the folder left, if it was killed.
   if (is_present(folder_.string() + kStagingSuffix)) output_.emplace(folder_, guard);
   output_.emplace(folder_ / kInnerName, guard);

@@ -86,7 +86,7 @@ void add_vocabulary(GgufKeys& keys, const Tokenizer& tokenizer, int64_t vocab_si
   std::vector<int32_t> types{kControl};
   for (int64_t id = 1; id < vocab_size; ++id) {
     const std::string_view bytes = tokenizer.token_bytes(id);
-    tokens.push_back(bytes.empty() ? concat("[PAD", id, "]") : escaped(bytes));
+    tokens.push_back(bytes.empty() ? formatted("[PAD{}]", id) : escaped(bytes));
     types.push_back(bytes.empty() ? kUnused : kNormal);
   }
   if (const std::optional<uint16_t> id = end_of_turn(tokenizer)) {
@@ -109,11 +109,11 @@ int64_t file_type(DType dtype) {
 }
 
 OutputTensor fused_mixes(const ModelFile& model, int64_t layer) {
-  OutputTensor fused{concat("blk.", layer, ".time_mix_lerp_fused.weight"),
+  OutputTensor fused{formatted("blk.{}.time_mix_lerp_fused.weight", layer),
                      DType::F32,
                      {std::ssize(kMixNames), 1, 1, model.spec().width}};
   for (const char* mix : kMixNames) {
-    fused.parts.push_back(model.file().at(concat("blocks.", layer, ".", mix)));
+    fused.parts.push_back(model.file().at(formatted("blocks.{}.{}", layer, mix)));
   }
   return fused;
 }
@@ -123,7 +123,7 @@ void add_unused_value_mix(std::vector<OutputTensor>& tensors, const ModelSpec& s
   const std::vector<int64_t> shapes[] = {
       {spec.width}, {spec.low_rank.rate, spec.width}, {spec.width, spec.low_rank.rate}};
   for (int i = 0; i < 3; ++i) {
-    tensors.push_back({concat("blk.0.time_mix_v", i, ".weight"),
+    tensors.push_back({formatted("blk.0.time_mix_v{}.weight", i),
                        DType::F32,
                        shapes[i],
                        {zero_tensor(shapes[i])}});
@@ -134,15 +134,17 @@ void add_unused_value_mix(std::vector<OutputTensor>& tensors, const ModelSpec& s
 
 void check_llama_cpp_runs(const ModelSpec& spec) {
   if (!spec.is_plain_rwkv7()) {
-    throw InputError("a GGUF can hold only a plain RWKV-7, since llama.cpp runs none of our other ",
-                     "mixers or hybrids; export this model as a ",
-                     find_architecture(spec.architecture).export_format);
+    throw InputError(
+        "a GGUF can hold only a plain RWKV-7, since llama.cpp runs none of our other mixers or "
+        "hybrids; export this model as a {}",
+        find_architecture(spec.architecture).export_format);
   }
   // Its kernels step through a head a whole vector register at a time, and do not check.
   if (spec.head_size != 64 && spec.head_size != 128) {
-    throw InputError("llama.cpp may crash or give wrong logits for heads other than 64 or 128, ",
-                     "and this model has heads of ", spec.head_size,
-                     "; export it as a Hugging Face folder, a .safetensors or a .pth");
+    throw InputError(
+        "llama.cpp may crash or give wrong logits for heads other than 64 or 128, and this model "
+        "has heads of {}; export it as a Hugging Face folder, a .safetensors or a .pth",
+        spec.head_size);
   }
 }
 
@@ -176,7 +178,7 @@ std::vector<OutputTensor> llama_cpp_tensors(const ModelFile& model, DType dtype)
     if (layer.empty() || rest.starts_with("ln0.")) {
       tensors.push_back(renamed(tensor, "", kOutsideBlocks, tensor.name));
     } else if (!rest.starts_with("att.x_")) {
-      tensors.push_back(renamed(tensor, concat("blk.", layer, "."), kInBlocks, rest));
+      tensors.push_back(renamed(tensor, formatted("blk.{}.", layer), kInBlocks, rest));
     } else if (rest == kMixNames.front()) {
       tensors.push_back(fused_mixes(model, std::stoll(layer)));
     }

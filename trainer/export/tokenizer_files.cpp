@@ -37,7 +37,7 @@ std::string longest_match(std::span<const std::string_view> tokens, size_t depth
     first = last;
   }
   if (count == 0 || (count == 1 && !may_end)) return branches;
-  return concat("(?:", branches, may_end ? ")?" : ")");
+  return formatted("(?:{}{}", branches, may_end ? ")?" : ")");
 }
 
 Json tokenizer_json(const Tokenizer& tokenizer) {

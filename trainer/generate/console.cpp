@@ -28,7 +28,7 @@ void LineInput::read_more() {
   std::array<char, 4096> block{};
   const ssize_t count = ::read(STDIN_FILENO, block.data(), block.size());
   if (count < 0 && errno != EINTR && errno != EAGAIN) {
-    throw InputError("cannot read standard input: ", std::strerror(errno), "; give --prompt");
+    throw InputError("cannot read standard input: {}; give --prompt", std::strerror(errno));
   }
   if (count > 0) unread_ += decoder_.decode({block.data(), static_cast<size_t>(count)});
   ended_ = count == 0;
@@ -49,7 +49,7 @@ bool TextOutput::write(std::string_view text) {
     const ssize_t count = ::write(STDOUT_FILENO, text.data(), text.size());
     closed_ = count < 0 && errno == EPIPE;
     if (count < 0 && !closed_ && errno != EINTR && errno != EAGAIN) {
-      throw RunError("cannot write to standard output: ", std::strerror(errno));
+      throw RunError("cannot write to standard output: {}", std::strerror(errno));
     }
     if (count > 0) text.remove_prefix(count);
   }

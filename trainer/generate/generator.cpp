@@ -69,9 +69,9 @@ Generator::Model Generator::model_of(Decoder& decoder) {
 
 void Generator::require_room(int64_t tokens) const {
   if (tokens <= model_.room - position_) return;
-  throw InputError(position_ > 0 ? "the conversation" : "the prompt", " has ",
-                   with_commas(position_ + tokens), " tokens, but the model has learned only ",
-                   with_commas(model_.room), " positions; shorten it");
+  throw InputError("{} has {} tokens, but the model has learned only {} positions; shorten it",
+                   position_ > 0 ? "the conversation" : "the prompt",
+                   with_commas(position_ + tokens), with_commas(model_.room));
 }
 
 // Returns false if the sink stops it.

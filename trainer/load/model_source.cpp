@@ -28,8 +28,8 @@ ModelFile open_aloud(const fs::path& path) {
 }
 
 [[noreturn]] void refuse_damaged(const fs::path& checkpoint, const DamagedCheckpoint& damage) {
-  throw InputError("the checkpoint ", checkpoint.string(), " is damaged: ", damage.what(),
-                   ". Name an earlier checkpoint's folder instead");
+  throw InputError("the checkpoint {} is damaged: {}. Name an earlier checkpoint's folder instead",
+                   checkpoint.string(), damage.what());
 }
 
 // The run folder of a path that ends in "best".
@@ -53,29 +53,35 @@ fs::path best_checkpoint(const fs::path& run) {
   const Progress progress = newest_progress(run);
   if (!progress.best) {
     const std::vector<int64_t>& earlier = progress.earlier_bests;
-    throw InputError("the run in ", run.string(), " has no best checkpoint: ",
-                     earlier.empty() ? "it has not been validated"
-                                     : "it has not been validated since its validation changed",
-                     ", or checkpoint.best is false. Give ", run.string(), " for the newest",
-                     earlier.empty()
-                         ? ""
-                         : concat(", or ", checkpoint_path(run, earlier.back()).string(),
-                                  " for the best until then"));
+    throw InputError(
+        "the run in {} has no best checkpoint: {}, or checkpoint.best is false. Give {} for the "
+        "newest{}",
+        run.string(),
+        earlier.empty() ? "it has not been validated"
+                        : "it has not been validated since its validation changed",
+        run.string(),
+        earlier.empty() ? ""
+                        : formatted(", or {} for the best until then",
+                                    checkpoint_path(run, earlier.back()).string()));
   }
   fs::path folder = checkpoint_path(run, progress.best->step);
   if (is_present(folder)) return folder;
-  throw InputError("the best checkpoint of the run in ", run.string(), " was ", folder.string(),
-                   ", which is gone. Put it back, or name another checkpoint's folder");
+  throw InputError(
+      "the best checkpoint of the run in {} was {}, which is gone. Put it back, or name another "
+      "checkpoint's folder",
+      run.string(), folder.string());
 }
 
 // Says which checkpoint a run's folder or RUN/best stands for, where that may be a surprise.
 void log_choice(const fs::path& named) {
   if (const std::optional<fs::path> run = run_before_best(named)) {
     if (is_present(named)) {
-      return log_warning(named.string(), " exists, and is taken in place of the run's best ",
-                         "checkpoint. Rename it to get that checkpoint");
+      return log_warning(
+          "{} exists, and is taken in place of the run's best checkpoint. Rename it to get that "
+          "checkpoint",
+          named.string());
     }
-    return log_info(named.string(), " is ", best_checkpoint(*run).string());
+    return log_info("{} is {}", named.string(), best_checkpoint(*run).string());
   }
   if (checkpoint_steps(named).empty()) return;
   const Progress progress = newest_progress(named);
@@ -83,9 +89,10 @@ void log_choice(const fs::path& named) {
   if (!best || best->step == progress.step || !is_present(checkpoint_path(named, best->step))) {
     return;
   }
-  log_info("taking the newest checkpoint, of step ", progress.step,
-           ". The best, with a validation loss of ", fixed(best->loss, 4), ", is that of step ",
-           best->step, ": for it, give ", (named / kBestName).string());
+  log_info(
+      "taking the newest checkpoint, of step {}. The best, with a validation loss of {:.4f}, is "
+      "that of step {}: for it, give {}",
+      progress.step, best->loss, best->step, (named / kBestName).string());
 }
 
 // The names of the files in a folder that end in .safetensors or .pth.
@@ -107,13 +114,14 @@ std::vector<std::string> weight_file_names(const fs::path& folder) {
     try {
       const ModelFile model(file);
     } catch (const InputError& error) {  // it says so if the file is an adapter or a state
-      throw InputError("the folder ", folder.string(), " holds no model: ", error.what());
+      throw InputError("the folder {} holds no model: {}", folder.string(), error.what());
     }
-    throw InputError(folder.string(), " is a folder; give the model in it, ", file.string());
+    throw InputError("{} is a folder; give the model in it, {}", folder.string(), file.string());
   }
-  throw InputError("the folder ", folder.string(), " holds no model. Give a run folder that has a ",
-                   "checkpoint, a checkpoint folder, a Hugging Face folder with its config.json, ",
-                   "a .safetensors or a .pth");
+  throw InputError(
+      "the folder {} holds no model. Give a run folder that has a checkpoint, a checkpoint folder, "
+      "a Hugging Face folder with its config.json, a .safetensors or a .pth",
+      folder.string());
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ bool has_vocabulary(const std::string& tokenizer, uint64_t hash) {
 
 // The name of a run's copy where the plain name is taken.
 std::string hashed_copy_name(uint64_t hash, const std::string& extension) {
-  return concat("tokenizer-", to_hex(hash), extension);
+  return formatted("tokenizer-{}{}", to_hex(hash), extension);
 }
 
 std::string find_copy(const fs::path& run, const std::optional<uint64_t>& hash) {
@@ -67,7 +67,7 @@ std::string trained_tokenizer(const fs::path& model_file) {
     if (!is_present(checkpoint / kManifestFile)) return "";
     return kept_tokenizer(read_manifest(checkpoint), (checkpoint / "../..").lexically_normal());
   } catch (const InputError& error) {
-    log_info("the model's own tokenizer cannot be used: ", error.what());
+    log_info("the model's own tokenizer cannot be used: {}", error.what());
     return "";
   }
 }
@@ -93,9 +93,9 @@ void require_ids_kept(const std::string& named, const std::string& trained, cons
     const std::string_view before = then->token_bytes(id);
     const std::string_view after = now->token_bytes(id);
     if (before.empty() || after.empty() || before == after) continue;
-    throw InputError(setting, named, " is not the model's tokenizer, which is ",
-                     describe_tokenizer(*then, trained), ": their id ", id,
-                     " differs. Leave it out");
+    throw InputError(
+        "{}{} is not the model's tokenizer, which is {}: their id {} differs. Leave it out",
+        setting, named, describe_tokenizer(*then, trained), id);
   }
 }
 
@@ -122,11 +122,12 @@ std::string tokenizer_for_data(const ModelFile* model, int64_t vocab_size, const
       (model != nullptr || recorded == "bytes")) {
     const auto source = std::ranges::find_if(
         sources, [](const Source& each) { return !recorded_tokenizer({each}).empty(); });
-    throw InputError(source->name, " was prepared with ", describe_tokenizer(*tokenizer, recorded),
-                     ", but the model has a vocabulary of ", with_commas(vocab_size),
-                     ". Prepare it again with --tokenizer and the model's vocabulary file; or, if "
-                     "that is the model's tokenizer, add ",
-                     setting, recorded);
+    throw InputError(
+        "{} was prepared with {}, but the model has a vocabulary of {}. Prepare it again with "
+        "--tokenizer and the model's vocabulary file; or, if that is the model's tokenizer, add "
+        "{}{}",
+        source->name, describe_tokenizer(*tokenizer, recorded), with_commas(vocab_size), setting,
+        recorded);
   }
   return recorded;
 }
@@ -142,12 +143,11 @@ void require_no_bytes(const Corpus& corpus, int64_t vocab_size, const std::strin
   std::vector<int32_t> ids(std::min(corpus.tokens(), kSampledTokens));
   corpus.read({0, std::ssize(ids)}, ids.data());
   if (std::ssize(ids) < kEnoughToTell || !are_bytes_of_text(ids)) return;
-  throw InputError(corpus.key(), " was prepared as bytes, to judge by its first ",
-                   with_commas(std::ssize(ids)), " ids, but the model has a vocabulary of ",
-                   with_commas(vocab_size),
-                   ". Prepare it again with --tokenizer and the model's vocabulary file; or, if "
-                   "the model does read bytes, add ",
-                   setting, "bytes");
+  throw InputError(
+      "{} was prepared as bytes, to judge by its first {} ids, but the model has a vocabulary of "
+      "{}. Prepare it again with --tokenizer and the model's vocabulary file; or, if the model "
+      "does read bytes, add {}bytes",
+      corpus.key(), with_commas(std::ssize(ids)), with_commas(vocab_size), setting);
 }
 
 std::string resumed_tokenizer(const Config& config, const Manifest& checkpoint) {
@@ -155,16 +155,16 @@ std::string resumed_tokenizer(const Config& config, const Manifest& checkpoint) 
   std::string kept = kept_tokenizer(checkpoint, config.run.dir);
   if (named.empty()) return kept;
   if (names_file(named) && names_file(kept) && !is_present(expand_home(named))) {
-    log_info("data.tokenizer (", named, ") is not there, so the run uses ", kept);
+    log_info("data.tokenizer ({}) is not there, so the run uses {}", named, kept);
     return kept;
   }
   const uint64_t hash = hash_vocabulary(*open_tokenizer(named));
   const std::optional<uint64_t>& saved = checkpoint.provenance.vocabulary;
   if (saved ? *saved == hash : kept.empty() || has_vocabulary(kept, hash)) return named;
-  throw InputError("cannot resume: data.tokenizer is ", named,
-                   ", whose vocabulary is not the run's (",
-                   kept.empty() ? config_of(checkpoint).data.tokenizer : kept,
-                   "). Leave the key out to resume, or start a new run.dir with model.load");
+  throw InputError(
+      "cannot resume: data.tokenizer is {}, whose vocabulary is not the run's ({}). Leave the key "
+      "out to resume, or start a new run.dir with model.load",
+      named, kept.empty() ? config_of(checkpoint).data.tokenizer : kept);
 }
 
 std::optional<uint64_t> vocabulary_hash(const Config& config, int64_t vocab_size) {

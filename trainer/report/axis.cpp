@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <iomanip>
 
 #include "base/text.h"
 
@@ -23,12 +22,13 @@ double round_spacing(double value) {
 
 std::string compact(double value, int digits) {
   if (value == 0) return "0";
-  const auto significant = [&](double part) { return concat(std::setprecision(digits), part); };
+  const auto significant = [&](double part) { return formatted("{:.{}g}", part, digits); };
   // Rounded first, so that 999,999 becomes 1M and not 1000k.
-  const std::string rounded = scientific(value, digits - 1);
+  const std::string rounded = formatted("{:.{}e}", value, digits - 1);
   const int exponent = std::stoi(rounded.substr(rounded.find('e') + 1));
   if (exponent < -2 || exponent >= 15) {
-    return concat(significant(std::stod(rounded.substr(0, rounded.find('e')))), "e", exponent);
+    return formatted("{}e{}", significant(std::stod(rounded.substr(0, rounded.find('e')))),
+                     exponent);
   }
   constexpr std::array kSuffixes{"", "k", "M", "B", "T"};
   const int thousands = std::max(0, exponent / 3);

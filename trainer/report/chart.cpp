@@ -124,10 +124,10 @@ class Plot {
   double position(double step) const {
     return kLeft + steps_.fraction(step) * (width_ - kLeft - kRight);
   }
-  std::string x(double step) const { return fixed(position(step), 1); }
+  std::string x(double step) const { return formatted("{:.1f}", position(step)); }
   std::string y(double value) const {
     const double fraction = std::min(1.0, values_.fraction(value));
-    return fixed(height_ - kBottom - fraction * (height_ - kTop - kBottom), 1);
+    return formatted("{:.1f}", height_ - kBottom - fraction * (height_ - kTop - kBottom));
   }
   std::string at(double step, double value) const { return x(step) + ',' + y(value) + ' '; }
 
@@ -203,8 +203,8 @@ std::string draw_plot(const Chart& chart, const std::vector<History>& runs) {
 }  // namespace
 
 std::string draw(const Chart& chart, const std::vector<History>& runs) {
-  return concat("<figure", chart.wide ? " class='wide'" : "", "><figcaption><h2>", chart.title,
-                "</h2><output></output></figcaption>\n", draw_plot(chart, runs), "</figure>\n");
+  return formatted("<figure{}><figcaption><h2>{}</h2><output></output></figcaption>\n{}</figure>\n",
+                   chart.wide ? " class='wide'" : "", chart.title, draw_plot(chart, runs));
 }
 
 }  // namespace rwkvtrain::report

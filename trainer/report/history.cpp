@@ -103,7 +103,7 @@ std::vector<std::string_view> split_lines(std::string_view text) {
 
 std::vector<Step> read_steps(const std::filesystem::path& metrics_file) {
   const auto no_step_yet = [&] {
-    return InputError(metrics_file.string(), " holds no step yet; try again after the first");
+    return InputError("{} holds no step yet; try again after the first", metrics_file.string());
   };
   std::error_code ignored;
   if (std::filesystem::file_size(metrics_file, ignored) == 0) throw no_step_yet();
@@ -119,14 +119,15 @@ std::vector<Step> read_steps(const std::filesystem::path& metrics_file) {
     if (std::isnan(steps[i].step)) {
       const bool torn = i + 1 == lines.size() && !file.bytes().ends_with('\n');
       if (torn || lines[i].find_first_not_of(" \t\r") == std::string_view::npos) continue;
-      throw InputError(metrics_file.string(), " line ", i + 1,
-                       " is not a JSON object of a step and its numbers: '", printable(lines[i]),
-                       "'. Remove that line");
+      throw InputError(
+          "{} line {} is not a JSON object of a step and its numbers: '{}'. Remove that line",
+          metrics_file.string(), i + 1, printable(lines[i]));
     }
     if (kept > 0 && steps[i].step <= steps[kept - 1].step) {
-      throw InputError(metrics_file.string(), " line ", i + 1, ": step ", fixed(steps[i].step, 0),
-                       " follows step ", fixed(steps[kept - 1].step, 0),
-                       ". Each step must stand once, in order: remove the repeated lines");
+      throw InputError(
+          "{} line {}: step {:.0f} follows step {:.0f}. Each step must stand once, in order: "
+          "remove the repeated lines",
+          metrics_file.string(), i + 1, steps[i].step, steps[kept - 1].step);
     }
     steps[kept++] = steps[i];
   }

@@ -103,7 +103,7 @@ std::string escape(const std::string& text) {
   std::string html;
   for (const char letter : printable(text, 200)) {
     const bool special = std::string_view("<>&'\"").find(letter) != std::string_view::npos;
-    html += special ? concat("&#", static_cast<int>(letter), ";") : std::string(1, letter);
+    html += special ? formatted("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }
   return html;
 }
@@ -124,14 +124,14 @@ std::string final_loss(const std::vector<const Step*>& steps) {
   const size_t count = std::clamp<size_t>(steps.size() / 20, 1, 100);
   double sum = 0;
   for (size_t i = steps.size() - count; i < steps.size(); ++i) sum += steps[i]->loss;
-  return concat(fixed(sum / static_cast<double>(count), 3), " <small>last ", count, "</small>");
+  return formatted("{:.3f} <small>last {}</small>", sum / static_cast<double>(count), count);
 }
 
 std::string best_validation(const std::vector<const Step*>& steps) {
   const Step* best = *std::min_element(steps.begin(), steps.end(), [](auto* a, auto* b) {
     return a->validation_loss < b->validation_loss;
   });
-  return concat(fixed(best->validation_loss, 3), " <small>at ", step_number(*best), "</small>");
+  return formatted("{:.3f} <small>at {}</small>", best->validation_loss, step_number(*best));
 }
 
 std::string median_speed(std::vector<const Step*> steps) {
@@ -144,21 +144,20 @@ std::string median_speed(std::vector<const Step*> steps) {
 std::string summary_row(const History& run, size_t index) {
   const auto cell = [&](double Step::*value, const auto& summarize) {
     std::vector<const Step*> steps = having(run, value);
-    return concat("<td>", steps.empty() ? "&ndash;" : summarize(std::move(steps)), "</td>");
+    return formatted("<td>{}</td>", steps.empty() ? "&ndash;" : summarize(std::move(steps)));
   };
   const auto count = [&](bool Step::*flag) {
     const auto is_set = [&](const Step& step) { return step.*flag; };
-    return concat("<td>", with_commas(std::count_if(run.steps.begin(), run.steps.end(), is_set)),
-                  "</td>");
+    return formatted("<td>{}</td>",
+                     with_commas(std::count_if(run.steps.begin(), run.steps.end(), is_set)));
   };
-  return concat(
-      "<tr><td><label class='run", index % kColours,
-      "'><input type='checkbox' checked autocomplete='off' value='", index, "'>", escape(run.name),
-      "</label></td><td>", step_number(run.steps.back()), "</td>",
+  return formatted(
+      "<tr><td><label class='run{}'><input type='checkbox' checked autocomplete='off' "
+      "value='{}'>{}</label></td><td>{}</td>{}{}{}{}{}{}</tr>\n",
+      index % kColours, index, escape(run.name), step_number(run.steps.back()),
       cell(&Step::tokens, [](const auto& steps) { return compact(steps.back()->tokens); }),
       cell(&Step::loss, final_loss), cell(&Step::validation_loss, best_validation),
-      cell(&Step::tokens_per_second, median_speed), count(&Step::resumed), count(&Step::skipped),
-      "</tr>\n");
+      cell(&Step::tokens_per_second, median_speed), count(&Step::resumed), count(&Step::skipped));
 }
 
 }  // namespace
@@ -168,13 +167,13 @@ bool is_report_page(std::string_view html) {
 }
 
 std::string render_page(const std::vector<History>& runs) {
-  std::string html = concat(
-      kBeforeTitle, escape(runs.front().name), kAfterTitle, kStyle,
-      "</style></head><body>\n<header><h1>Training report</h1>"
-      "<span>by step: lines are means, bands are extremes</span><span>&#9478; resumed</span>"
-      "<span><b>&#10005;</b> skipped</span></header>\n<main><section><table>\n"
-      "<tr><th>run</th><th>steps</th><th>tokens</th><th>mean loss</th><th>best validation</th>"
-      "<th>median tokens/s</th><th>resumes</th><th>skipped</th></tr>\n");
+  std::string html = formatted(
+      "{}{}{}{}</style></head><body>\n<header><h1>Training report</h1><span>by step: lines are "
+      "means, bands are extremes</span><span>&#9478; resumed</span><span><b>&#10005;</b> "
+      "skipped</span></header>\n<main><section><table>\n<tr><th>run</th><th>steps</th><th>tokens</"
+      "th><th>mean loss</th><th>best validation</th><th>median "
+      "tokens/s</th><th>resumes</th><th>skipped</th></tr>\n",
+      kBeforeTitle, escape(runs.front().name), kAfterTitle, kStyle);
   for (size_t i = 0; i < runs.size(); ++i) html += summary_row(runs[i], i);
   html += "</table></section>\n";
   for (const Chart& chart : {Chart{"Loss", &Step::loss, Scale::Fitted, true},
@@ -184,7 +183,7 @@ std::string render_page(const std::vector<History>& runs) {
                              Chart{"Tokens a second", &Step::tokens_per_second, Scale::FromZero}}) {
     html += draw(chart, runs);
   }
-  return concat(html, "</main>\n<script>", kScript, "</script></body></html>\n");
+  return formatted("{}</main>\n<script>{}</script></body></html>\n", html, kScript);
 }
 
 }  // namespace rwkvtrain::report

@@ -6,7 +6,6 @@
 #include <charconv>
 #include <chrono>
 #include <cstring>
-#include <iomanip>
 #include <optional>
 #include <string_view>
 
@@ -119,9 +118,7 @@ void cut_after(const fs::path& path, int64_t last_step) {
   if (kept < fs::file_size(path, ignored)) fs::resize_file(path, kept, ignored);
 }
 
-std::string event_file_name(uint64_t serial) {
-  return concat(kFilePrefix, std::setw(6), std::setfill('0'), serial);
-}
+std::string event_file_name(uint64_t serial) { return formatted("{}{:06}", kFilePrefix, serial); }
 
 // 0 for a name that the writer does not give.
 uint64_t serial_of(const fs::path& file) {

@@ -41,9 +41,10 @@ std::optional<ConfigIdentity> owner_after_resume(const Config& config, const Che
   if (owner && is_same_config(*owner, origin.identity)) return origin.identity;
 
   const auto refuse = [&](const std::string& reason) {
-    throw InputError(config.run.dir, ", the default run.dir of ", describe_config(origin.identity),
-                     ", holds ", reason, ". For a new run, add run.dir=ANOTHER_FOLDER; to go on ",
-                     "with that run under this config, add run.dir=", config.run.dir);
+    throw InputError(
+        "{}, the default run.dir of {}, holds {}. For a new run, add run.dir=ANOTHER_FOLDER; to go "
+        "on with that run under this config, add run.dir={}",
+        config.run.dir, describe_config(origin.identity), reason, config.run.dir);
   };
   if (owner && (!owner->is_file || is_present(owner->name))) {
     if (!origin.sets_run_dir) refuse("the run of " + describe_config(*owner));
@@ -53,8 +54,8 @@ std::optional<ConfigIdentity> owner_after_resume(const Config& config, const Che
   const std::vector<Difference> changes = distinguishing_changes(saved, config);
   const bool is_unedited = owner && owner->hash == origin.identity.hash;
   if (!origin.sets_run_dir && !is_unedited && !changes.empty()) {
-    refuse(concat("a run with other settings", owner ? ", from " + describe_config(*owner) : "",
-                  ": ", describe_changes(changes)));
+    refuse(formatted("a run with other settings{}: {}",
+                     owner ? ", from " + describe_config(*owner) : "", describe_changes(changes)));
   }
   return origin.identity;
 }

@@ -20,8 +20,9 @@ int64_t epoch_reached(const Progress& progress, const Mixture& data, size_t part
 
 void require_an_update(const Progress& finished) {
   if (finished.updates > 0) return;
-  throw RunError("every step was skipped, so the weights are as they began. If no target counted, ",
-                 "raise data.context until the replies fit, in another run.dir");
+  throw RunError(
+      "every step was skipped, so the weights are as they began. If no target counted, raise "
+      "data.context until the replies fit, in another run.dir");
 }
 
 TrainingLoop::TrainingLoop(const Config& config, const RunData& data, Learner& learner,
@@ -70,14 +71,14 @@ void TrainingLoop::run() {
   const bool finished = progress_.step == total_steps_;
   if (finished) require_an_update(progress_);
   if (finished && !validation_is_finite_) {
-    throw RunError("the run ended at step ", progress_.step, " on a validation loss that is not ",
-                   "finite, so its last weights are ruined. Move ",
-                   checkpoint_path(config_.run.dir, progress_.step).string(),
-                   " away, and run again with a lower optimizer.lr");
+    throw RunError(
+        "the run ended at step {} on a validation loss that is not finite, so its last weights are "
+        "ruined. Move {} away, and run again with a lower optimizer.lr",
+        progress_.step, checkpoint_path(config_.run.dir, progress_.step).string());
   }
-  log_info(finished ? "finished" : "stopped", " at step ", progress_.step, " of ", total_steps_,
-           ", after ", with_commas(progress_.tokens), " tokens",
-           skipped > 0 ? concat("; skipped steps: ", skipped) : "",
+  log_info("{} at step {} of {}, after {} tokens{}{}", finished ? "finished" : "stopped",
+           progress_.step, total_steps_, with_commas(progress_.tokens),
+           skipped > 0 ? formatted("; skipped steps: {}", skipped) : "",
            finished          ? ""
            : stop_requested_ ? "; the same command resumes"
                              : "; raise or remove run.stop_after to go on");
@@ -130,7 +131,7 @@ double TrainingLoop::validate() {
   const bool is_best = config_.checkpoint.best && validation_is_finite_ &&
                        (!progress_.best || loss < progress_.best->loss);
   if (is_best) progress_.best = {progress_.step, loss};
-  log_info("step ", progress_.step, ": validation loss ", fixed(loss, 4),
+  log_info("step {}: validation loss {:.4f}{}", progress_.step, loss,
            is_best ? ", the best so far" : "");
   return loss;
 }
@@ -177,8 +178,8 @@ void TrainingLoop::announce_epochs() {
     const int64_t epoch = epoch_reached(progress_, data_.train(), part);
     if (epoch < next_epochs_to_announce_[part]) continue;
     const std::string& name = data_.train().parts()[part].name;
-    log_info("step ", progress_.step, ": ", name.empty() ? "the data" : name, " has run out, and ",
-             name.empty() ? "" : "its ", "epoch ", epoch, " has begun");
+    log_info("step {}: {} has run out, and {}epoch {} has begun", progress_.step,
+             name.empty() ? "the data" : name, name.empty() ? "" : "its ", epoch);
     next_epochs_to_announce_[part] = epoch < kEpochsAllAnnounced ? epoch + 1 : 2 * epoch;
   }
 }
@@ -186,7 +187,7 @@ void TrainingLoop::announce_epochs() {
 void TrainingLoop::log_shares() const {
   const Mixture& data = data_.train();
   for (size_t part = 0; data.parts().size() > 1 && part < data.parts().size(); ++part) {
-    log_info("read ", fixed(data.epochs(part, progress_.next_sample), 2), " epochs of ",
+    log_info("read {:.2f} epochs of {}", data.epochs(part, progress_.next_sample),
              data.parts()[part].name);
   }
 }
@@ -196,16 +197,17 @@ void TrainingLoop::require_few_bad_steps() {
   saver_.finish();
   const std::string state =
       saved_step_
-          ? concat("The checkpoints are intact, and the newest is ",
-                   checkpoint_path(config_.run.dir, *saved_step_).string(),
-                   checkpoint_steps(config_.run.dir).size() < 2
-                       ? ""
-                       : "; if it fails again at once, move it away to resume from the one before")
+          ? formatted(
+                "The checkpoints are intact, and the newest is {}{}",
+                checkpoint_path(config_.run.dir, *saved_step_).string(),
+                checkpoint_steps(config_.run.dir).size() < 2
+                    ? ""
+                    : "; if it fails again at once, move it away to resume from the one before")
           : "No checkpoint had been written";
   throw RunError(
-      "stopped at step ", progress_.step, " after ", progress_.bad_steps_in_a_row,
-      " bad steps in a row (run.max_bad_steps). Lower optimizer.lr, or look at the data ",
-      "before sample ", progress_.next_sample, ". ", state);
+      "stopped at step {} after {} bad steps in a row (run.max_bad_steps). Lower optimizer.lr, or "
+      "look at the data before sample {}. {}",
+      progress_.step, progress_.bad_steps_in_a_row, progress_.next_sample, state);
 }
 
 }  // namespace rwkvtrain

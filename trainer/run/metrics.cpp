@@ -57,7 +57,7 @@ fs::path cut_after(fs::path path, int64_t steps_done) {
     last_step = *step;
   }
   if (last_step < steps_done) {
-    log_warning(path.string(), " lacks steps ", last_step + 1, " to ", steps_done);
+    log_warning("{} lacks steps {} to {}", path.string(), last_step + 1, steps_done);
   }
   std::error_code error;
   if (fs::is_regular_file(path, error)) {
@@ -76,8 +76,10 @@ void keep_earlier_metrics(const fs::path& run_dir) {
   if (std::error_code error; fs::file_size(metrics, error) > 0 && !error) {
     const fs::path kept = earlier_name(metrics);
     rename_path(metrics, kept);
-    log_warning("there is no checkpoint, so the run starts again; the metrics that were in its ",
-                "folder are kept as ", kept.string());
+    log_warning(
+        "there is no checkpoint, so the run starts again; the metrics that were in its folder are "
+        "kept as {}",
+        kept.string());
   }
   const fs::path kept_events = earlier_name(run_dir / kEventsFolder / "events");
   for (const fs::path& file : own_event_files(run_dir / kEventsFolder)) {

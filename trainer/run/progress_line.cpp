@@ -1,7 +1,6 @@
 #include "trainer/run/progress_line.h"
 
 #include <cmath>
-#include <iomanip>
 
 #include "base/log.h"
 
@@ -22,11 +21,11 @@ void ProgressLine::update(const StepMetrics& step, bool is_last) {
       is_first ? since_first_step_.restart()
                : since_first_step_.seconds() / static_cast<double>(steps_seen_ - 1);
   const auto steps = static_cast<double>(steps_since_shown_);
-  const std::string line = concat(
-      "step ", step.step, "/", total_steps_, "  loss ",
-      losses_ > 0 ? fixed(loss_sum_ / static_cast<double>(losses_), 4) : "none", "  ",
-      with_commas(std::llround(steps / seconds_a_token_sum_)), " tokens/s  ",
-      human_duration(seconds_a_step * static_cast<double>(total_steps_ - step.step)), " left");
+  const std::string line = formatted(
+      "step {}/{}  loss {}  {} tokens/s  {} left", step.step, total_steps_,
+      losses_ > 0 ? formatted("{:.4f}", loss_sum_ / static_cast<double>(losses_)) : "none",
+      with_commas(std::llround(steps / seconds_a_token_sum_)),
+      human_duration(seconds_a_step * static_cast<double>(total_steps_ - step.step)));
   if (is_last) {
     log_info(line);
   } else {
@@ -42,9 +41,9 @@ void ProgressLine::update(const StepMetrics& step, bool is_last) {
 std::string human_duration(double seconds) {
   const int64_t whole = std::llround(seconds);
   const auto two_units = [](int64_t count, int64_t ratio, const char* large, const char* small) {
-    return concat(count / ratio, large, std::setfill('0'), std::setw(2), count % ratio, small);
+    return formatted("{}{}{:02}{}", count / ratio, large, count % ratio, small);
   };
-  if (whole < 60) return concat(whole, "s");
+  if (whole < 60) return formatted("{}s", whole);
   if (whole < 3600) return two_units(whole, 60, "m ", "s");
   if (whole < 86400) return two_units(whole / 60, 60, "h ", "m");
   return two_units(whole / 3600, 24, "d ", "h");

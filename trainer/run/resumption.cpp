@@ -47,11 +47,11 @@ Resumption::Resumption(Checkpoint checkpoint)
 
 void Resumption::refuse(const std::string& changes) const {
   const std::string folder = checkpoint_.folder.string();
-  throw InputError("cannot resume from ", folder, ": ", changes,
-                   ". Undo that to resume, or choose another run.dir for a new run. To start it ",
-                   "from these weights, add model.load=", folder,
-                   "; with the same data, context, order and seed, data.start_sample=",
-                   checkpoint_.manifest.progress.next_sample, " goes on where the data left off");
+  throw InputError(
+      "cannot resume from {}: {}. Undo that to resume, or choose another run.dir for a new run. To "
+      "start it from these weights, add model.load={}; with the same data, context, order and "
+      "seed, data.start_sample={} goes on where the data left off",
+      folder, changes, folder, checkpoint_.manifest.progress.next_sample);
 }
 
 ModelSpec Resumption::check_config(const Config& config) const {
@@ -78,7 +78,8 @@ ModelSpec Resumption::check_config(const Config& config) const {
 
   if (!load.empty() && load != saved_.model.load &&
       identify(ModelFile(find_model_file(load))) != checkpoint_.manifest.provenance.loaded_model) {
-    refuse(concat("model.load is ", load, ", but the run began from ",
+    refuse(
+        formatted("model.load is {}, but the run began from {}", load,
                   saved_.model.load.empty() ? "no model" : "another model, " + saved_.model.load));
   }
   return saved_spec;
@@ -87,17 +88,17 @@ ModelSpec Resumption::check_config(const Config& config) const {
 void Resumption::check_data(const Fingerprint& train_data) const {
   const Fingerprint& saved = checkpoint_.manifest.provenance.train_data;
   if (train_data.matches(saved)) return;
-  refuse(concat("data.train is ", train_data.describe(), ", but the checkpoint has ",
-                saved.describe(), ", from ", printable(settings_of(saved_).at("data.train"), 400)));
+  refuse(formatted("data.train is {}, but the checkpoint has {}, from {}", train_data.describe(),
+                   saved.describe(), printable(settings_of(saved_).at("data.train"), 400)));
 }
 
 void Resumption::require_same_training(const Config& config, const std::string& state) const {
   const std::vector<Difference> changes = training_changes(saved_, config);
   if (changes.empty()) return;
-  throw InputError("the run in ", config.run.dir, " is already ", state, ", at step ",
-                   checkpoint_.manifest.progress.step,
-                   ", and was trained with other settings: ", describe_changes(changes),
-                   ". Choose another run.dir for a new run, or give this one more steps");
+  throw InputError(
+      "the run in {} is already {}, at step {}, and was trained with other settings: {}. Choose "
+      "another run.dir for a new run, or give this one more steps",
+      config.run.dir, state, checkpoint_.manifest.progress.step, describe_changes(changes));
 }
 
 std::optional<PassShape> Resumption::pass_shape(const Config& config, const DeviceInfo& device,
@@ -116,7 +117,7 @@ std::optional<int64_t> Resumption::threads() const {
 
 void Resumption::log_changes(const Config& resolved, const Provenance& now) const {
   for (const auto& [key, before, after] : differences(saved_, resolved)) {
-    log_info(key->name, " changed from ", before, " to ", after);
+    log_info("{} changed from {} to {}", key->name, before, after);
   }
   const Provenance& then = checkpoint_.manifest.provenance;
   if (!has_same_validation_data(then, now)) log_info("the validation data changed");
@@ -124,7 +125,7 @@ void Resumption::log_changes(const Config& resolved, const Provenance& now) cons
   std::string causes;
   const auto note = [&](const char* what, const auto& before, const auto& after) {
     if (before == after) return;
-    causes += concat(causes.empty() ? "" : "; ", what, " was ", before, " and is ", after);
+    causes += formatted("{}{} was {} and is {}", causes.empty() ? "" : "; ", what, before, after);
   };
   note("rwkvtrain", then.program, now.program);
   note("the device", then.device, now.device);
@@ -132,7 +133,7 @@ void Resumption::log_changes(const Config& resolved, const Provenance& now) cons
   note("the thread count", saved_.run.threads.value_or(0), resolved.run.threads.value_or(0));
   note("the micro-batch", saved_.train.micro_batch.value_or(0),
        resolved.train.micro_batch.value_or(0));
-  if (!causes.empty()) log_warning("the bits may differ from an uninterrupted run's: ", causes);
+  if (!causes.empty()) log_warning("the bits may differ from an uninterrupted run's: {}", causes);
 }
 
 Progress Resumption::progress(const Config& config, const Provenance& now) const {
@@ -140,14 +141,15 @@ Progress Resumption::progress(const Config& config, const Provenance& now) const
   const bool is_comparable = config.validation.windows == saved_.validation.windows &&
                              has_same_validation_data(checkpoint_.manifest.provenance, now);
   if (progress.best && !(config.checkpoint.best && is_comparable)) {
-    log_info("the search for the best validation loss ",
-             config.checkpoint.best ? "starts again" : "ends", "; the checkpoint of step ",
-             progress.best->step, ", the best until now, is kept");
+    log_info(
+        "the search for the best validation loss {}; the checkpoint of step {}, the best until "
+        "now, is kept",
+        config.checkpoint.best ? "starts again" : "ends", progress.best->step);
     progress.earlier_bests.push_back(std::exchange(progress.best, {})->step);
   }
   const std::optional<RateAnchor> anchor = anchor_for_resume(saved_, config, progress);
   if (anchor && anchor != progress.rate_anchor) {
-    log_info("the schedule changed; the learning rate goes on from ", anchor->lr);
+    log_info("the schedule changed; the learning rate goes on from {:g}", anchor->lr);
   }
   progress.rate_anchor = anchor;
   return progress;

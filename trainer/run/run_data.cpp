@@ -26,8 +26,9 @@ CorpusOptions options_for(const char* key, const Config& config, const ModelSpec
 
 void require_training_data(const Config& config) {
   if (!config.data.train.empty()) return;
-  throw InputError("data.train is not set. Give it a binidx prefix, an llm.c shard or a text ",
-                   "file, in the config or as data.train=PATH");
+  throw InputError(
+      "data.train is not set. Give it a binidx prefix, an llm.c shard or a text file, in the "
+      "config or as data.train=PATH");
 }
 
 Mixture open_training_data(const Config& config, CorpusOptions options, int64_t windows_read) {

@@ -26,8 +26,8 @@ namespace fs = std::filesystem;
 constexpr const char* kLockFile = ".lock";
 
 [[noreturn]] void refuse_folder(const fs::path& path, const std::string& cause) {
-  throw InputError("cannot write in run.dir (", path.string(), "): ", cause,
-                   ". Choose another run.dir");
+  throw InputError("cannot write in run.dir ({}): {}. Choose another run.dir", path.string(),
+                   cause);
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ void RunFolder::require_shared() {
   std::string name;
   std::shared_ptr<void> remover;
   if (group_.leads()) {
-    name = concat(".shared-", std::random_device()());
+    name = formatted(".shared-{}", std::random_device()());
     if (!std::ofstream(path_ / name)) refuse_folder(path_, std::strerror(errno));
     remover = {nullptr, [&](void*) { fs::remove(path_ / name, error); }};
   }
@@ -85,8 +85,10 @@ void RunFolder::require_shared() {
   }
   const std::string leaders_path = group_.from_leader(fs::absolute(path_).string());
   if (apart.empty()) return;
-  throw InputError(name_ranks(apart), " cannot see the run.dir of rank 0 (", leaders_path,
-                   "). Give all ranks one folder, on a file system that their machines share");
+  throw InputError(
+      "{} cannot see the run.dir of rank 0 ({}). Give all ranks one folder, on a file system that "
+      "their machines share",
+      name_ranks(apart), leaders_path);
 }
 
 // A record lock works over NFS, and ends with its process however that ends.
@@ -103,16 +105,19 @@ void RunFolder::lock(bool file_existed) {
   if (errno == EAGAIN || errno == EACCES) {
     fcntl(lock_descriptor_, F_GETLK, &whole);
   } else {
-    log_info("this file system has no locks (", std::strerror(errno), "), so the date of ",
-             (path_ / kLockFile).string(), " shows whether another trainer is using the folder");
+    log_info(
+        "this file system has no locks ({}), so the date of {} shows whether another trainer is "
+        "using the folder",
+        std::strerror(errno), (path_ / kLockFile).string());
     if (!file_existed || !Heartbeat::is_heard(path_ / kLockFile)) {
       heartbeat_.emplace(path_ / kLockFile);
       return;
     }
   }
-  throw InputError(path_.string(), " is locked: another rwkvtrain",
-                   whole.l_pid > 0 ? concat(" (process ", whole.l_pid, ")") : "",
-                   " is training in it. Stop that one, or choose another run.dir");
+  throw InputError(
+      "{} is locked: another rwkvtrain{} is training in it. Stop that one, or choose another "
+      "run.dir",
+      path_.string(), whole.l_pid > 0 ? formatted(" (process {})", whole.l_pid) : "");
 }
 
 void RunFolder::begin(const Config& resolved) {

@@ -38,13 +38,15 @@ void count_step(const Config& config, const StepResult& result, Progress& progre
   std::string reason = "it has no target that counts";
   if (result.loss.tokens > 0) ++progress.bad_steps_in_a_row;
   if (!std::isfinite(result.loss.sum) || !std::isfinite(result.gradient_norm)) {
-    reason = concat("its ", std::isfinite(result.loss.sum) ? "gradient" : "loss", " is not finite");
+    reason =
+        formatted("its {} is not finite", std::isfinite(result.loss.sum) ? "gradient" : "loss");
   } else if (result.gradient_norm > limit) {
-    reason = concat("its gradient norm of ", result.gradient_norm, " is a spike, above ", limit);
+    reason =
+        formatted("its gradient norm of {:g} is a spike, above {:g}", result.gradient_norm, limit);
     add_to_mean(limit, progress);  // so that a lasting rise is accepted in the end
   }
-  log_warning("step ", progress.step, " was skipped: ", reason, " (", progress.skipped_steps(),
-              " skipped so far)");
+  log_warning("step {} was skipped: {} ({} skipped so far)", progress.step, reason,
+              progress.skipped_steps());
 }
 
 }  // namespace rwkvtrain

@@ -62,9 +62,9 @@ void TextSample::log(int64_t step) {
   const Generator::Ending ending =
       chat ? generator.reply(turns, *tokens, sink) : generator.complete(prompt, *tokens, sink);
   log_info(
-      "step ", step, ": a sample",
+      "step {}: a sample{}", step,
       ending == Generator::Ending::Diverged ? ", cut short by logits that are not numbers" : "");
-  for (std::string line; std::getline(text, line);) log_info("  | ", line);
+  for (std::string line; std::getline(text, line);) log_info("  | {}", line);
 }
 
 }  // namespace rwkvtrain

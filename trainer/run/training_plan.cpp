@@ -4,6 +4,8 @@
 
 #include "trainer/optim/optimizer.h"
 
+#include "base/text.h"
+
 namespace rwkvtrain {
 namespace {
 
@@ -88,10 +90,11 @@ MemoryPlan agree_on_plan(RankGroup& group, const DeviceInfo& device, const Langu
 std::string describe_step(int64_t batch, const MemoryPlan& plan) {
   const PassShape& shape = plan.shape;
   const int64_t passes = ceil_div(batch / plan.ranks, shape.micro_batch);
-  return concat(batch, " x ", shape.context, " tokens a step, in ",
-                passes == 1 ? "one pass" : concat(passes, " micro-batches of ", shape.micro_batch),
-                plan.ranks > 1 ? concat(" on each of ", plan.ranks, " ranks") : "",
-                shape.recompute ? ", with recompute" : ", without recompute");
+  return formatted(
+      "{} x {} tokens a step, in {}{}{}", batch, shape.context,
+      passes == 1 ? "one pass" : formatted("{} micro-batches of {}", passes, shape.micro_batch),
+      plan.ranks > 1 ? formatted(" on each of {} ranks", plan.ranks) : "",
+      shape.recompute ? ", with recompute" : ", without recompute");
 }
 
 }  // namespace rwkvtrain

@@ -34,8 +34,8 @@ std::vector<Difference> training_changes(const Config& saved, const Config& conf
 std::string describe_changes(const std::vector<Difference>& changes) {
   std::string text;
   for (const auto& [key, before, after] : changes) {
-    text += concat(text.empty() ? "" : "; ", key->name, " is ", after, ", but the checkpoint has ",
-                   before);
+    text += formatted("{}{} is {}, but the checkpoint has {}", text.empty() ? "" : "; ", key->name,
+                      after, before);
   }
   return text;
 }

@@ -17,9 +17,9 @@ constexpr std::string_view kConfigHeading =
 
 // config.LABEL.yaml for number 1, and then config.LABEL-2.yaml and so on.
 fs::path labelled_name(const fs::path& path, const char* label, int number) {
-  return path.parent_path() / concat(path.stem().string(), ".", label,
-                                     number > 1 ? concat("-", number) : "",
-                                     path.extension().string());
+  return path.parent_path() / formatted("{}.{}{}{}", path.stem().string(), label,
+                                        number > 1 ? formatted("-{}", number) : "",
+                                        path.extension().string());
 }
 
 bool has_config_heading(const fs::path& path) {
@@ -32,7 +32,7 @@ bool has_config_heading(const fs::path& path) {
 }
 
 std::string checksum_line(std::string_view text) {
-  return concat("# Checksum of the lines above: ", to_hex(hash_bytes(text)), "\n");
+  return formatted("# Checksum of the lines above: {}\n", to_hex(hash_bytes(text)));
 }
 
 bool is_unedited(const fs::path& config) {
@@ -57,7 +57,7 @@ fs::path earlier_name(const fs::path& path) {
 void keep_copy(const fs::path& path, const std::string& reason) {
   const fs::path copy = earlier_name(path);
   write_file_atomically(copy, MappedFile(path).bytes());
-  log_info(path.string(), " ", reason, ", so a copy is kept as ", copy.string());
+  log_info("{} {}, so a copy is kept as {}", path.string(), reason, copy.string());
 }
 
 void write_resolved_config(const fs::path& run_dir, const Config& resolved, bool resumes) {
@@ -67,9 +67,9 @@ void write_resolved_config(const fs::path& run_dir, const Config& resolved, bool
     path = labelled_name(usual, "resolved", number);
   }
   if (path != usual) {
-    log_info(usual.string(), " is yours, so the resolved config is written to ", path.string());
+    log_info("{} is yours, so the resolved config is written to {}", usual.string(), path.string());
   }
-  std::string text = concat(kConfigHeading, to_yaml(resolved));
+  std::string text = formatted("{}{}", kConfigHeading, to_yaml(resolved));
   text += checksum_line(text);
   if (is_taken(path) && MappedFile(path).bytes() != text) {
     if (!resumes) {

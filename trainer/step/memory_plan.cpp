@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.h"
 #include "model/ops/counting_backend.h"
 #include "trainer/step/learner.h"
 
@@ -88,9 +89,10 @@ MemoryPlan plan_memory(const DeviceInfo& device, const LanguageModel& model,
                        const PlanRequest& request) {
   const int64_t sequences = std::min(request.micro_batch.value_or(1), request.batch);
   if (request.context > kMaxTokensInPass / sequences) {
-    throw InputError("one forward takes at most ", with_commas(kMaxTokensInPass), " tokens, but ",
-                     sequences, " x ", request.context,
-                     " were asked for. Lower train.micro_batch or data.context");
+    throw InputError(
+        "one forward takes at most {} tokens, but {} x {} were asked for. Lower train.micro_batch "
+        "or data.context",
+        with_commas(kMaxTokensInPass), sequences, request.context);
   }
   if (request.recompute || request.purpose == Purpose::Evaluation) {
     return choose_micro_batch(device, model, request, request.recompute.value_or(false));
@@ -114,9 +116,9 @@ void require_fit(const MemoryPlan& plan, const DeviceInfo& device, Purpose purpo
   const int64_t for_model = plan.weights + plan.gradients + plan.optimizer;
   std::string remedy = training ? "Lower data.context" : "Lower --context";
   if (for_model > device.memory_bytes) {
-    remedy = concat("The model alone takes ", human_bytes(for_model),
-                    ": choose a smaller one, or a device with more memory",
-                    training && device.is_gpu ? ", or more GPUs" : "");
+    remedy =
+        formatted("The model alone takes {}: choose a smaller one, or a device with more memory{}",
+                  human_bytes(for_model), training && device.is_gpu ? ", or more GPUs" : "");
   } else if (for_model + plan.carried_state > device.memory_bytes) {
     remedy = "Lower train.batch, since train.carry_state keeps a state for each sequence";
   } else if (training && plan.shape.micro_batch > 1) {
@@ -124,10 +126,10 @@ void require_fit(const MemoryPlan& plan, const DeviceInfo& device, Purpose purpo
   } else if (training && !plan.shape.recompute) {
     remedy = "Set train.recompute to block or auto, or lower data.context";
   }
-  throw InputError("not enough memory: a micro-batch of ", plan.shape.micro_batch, " x ",
-                   plan.shape.context, " tokens", plan.shape.recompute ? " with recompute" : "",
-                   " needs ", human_bytes(plan.total()), ", and ", device.name, " has ",
-                   human_bytes(device.memory_bytes), " free. ", remedy);
+  throw InputError(
+      "not enough memory: a micro-batch of {} x {} tokens{} needs {}, and {} has {} free. {}",
+      plan.shape.micro_batch, plan.shape.context, plan.shape.recompute ? " with recompute" : "",
+      human_bytes(plan.total()), device.name, human_bytes(device.memory_bytes), remedy);
 }
 
 void require_decoding_fit(const DeviceInfo& device, const LanguageModel& model) {
@@ -135,9 +137,10 @@ void require_decoding_fit(const DeviceInfo& device, const LanguageModel& model) 
   const Weights weights(counter, model.parameters(), Purpose::Evaluation);
   const Decoder decoder(model, weights);
   if (counter.peak_bytes() <= device.memory_bytes) return;
-  throw InputError("not enough memory: the model needs ", human_bytes(counter.peak_bytes()),
-                   " to generate, and ", device.name, " has ", human_bytes(device.memory_bytes),
-                   " free. Choose a smaller one, or a device with more memory");
+  throw InputError(
+      "not enough memory: the model needs {} to generate, and {} has {} free. Choose a smaller "
+      "one, or a device with more memory",
+      human_bytes(counter.peak_bytes()), device.name, human_bytes(device.memory_bytes));
 }
 
 }  // namespace rwkvtrain

@@ -164,7 +164,8 @@ TEST_F(HuggingFace, LoadsAPickleWithFusedMixes) {
                        const std::string& bytes) {
     std::vector<int64_t> strides(shape.size(), shape.back());
     strides.back() = 1;
-    entries.emplace_back(name, pickled_tensor({shape, strides, 0, concat(storages.size())}));
+    entries.emplace_back(name,
+                         pickled_tensor({shape, strides, 0, std::to_string(storages.size())}));
     storages.push_back(bytes);
   };
   const auto bytes = [](const StoredTensor& tensor) {
