@@ -8,7 +8,9 @@
 
 #include "base/text_file.h"
 #include "data/corpus/sample.h"
+#include "data/prepare/file_kinds.h"
 #include "data/prepare/json_detection.h"
+#include "data/prepare/split_names.h"
 #include "data/tokenizer/token_record.h"
 #include "data/tokens/llmc.h"
 
@@ -53,12 +55,14 @@ Source recognise_file(const std::string& path, const CorpusOptions& options) {
         "tokenize the data again",
         path, prefix);
   }
-  constexpr size_t kSniffedBytes = 4096;
-  if (options.data_version > 1 &&
-      is_json(path, TextDecoder(path).decode(file.bytes().substr(0, kSniffedBytes)))) {
-    return {Kind::Records, path};
-  }
+  constexpr size_t kSniffedBytes = 64 << 10;
+  const std::string start(TextDecoder(path).decode(file.bytes().substr(0, kSniffedBytes)));
+  const bool reads_records = options.data_version > 1;
+  if (reads_records && is_json(path, start)) return {Kind::Records, path};
   check_is_text(file);
+  if (const char* verdict = why_not_plain_text(path, start); reads_records && verdict != nullptr) {
+    throw InputError("{} needs `rwkvtrain prepare`, since it {}", path, verdict);
+  }
   return {Kind::TextFile, path};
 }
 
@@ -150,7 +154,29 @@ std::vector<Source> sources_matching(const std::string& pattern, const CorpusOpt
       options.key, pattern);
 }
 
-// Takes out what data.validation names, and each PREFIX-val whose PREFIX is there too.
+// Whether each match is a data set's README, or its validation or test split, as far as the names
+// of the matches and their records tell. Nothing is, among matches that hold no other data.
+std::vector<bool> are_not_for_training(const std::vector<Source>& matches) {
+  std::vector<bool> verdicts;
+  std::vector<SplitName> names;
+  std::set<std::string> training_families;
+  for (const Source& source : matches) {
+    const std::string record = source.name + kTokenRecordExtension;
+    const SplitName& name = names.emplace_back(parse_split_name(source.name));
+    verdicts.push_back(source.is_token_file()
+                           ? is_present(record) && read_token_record(record).digest.held_out
+                           : kind_of_file(source.name) == FileKind::Description);
+    if (!verdicts.back() && name.split <= Split::Train) training_families.insert(name.family);
+  }
+  for (size_t i = 0; i < matches.size(); ++i) {
+    const bool is_split = names[i].split > Split::Train &&
+                          (names[i].is_bare || training_families.contains(names[i].family));
+    verdicts[i] = (verdicts[i] || is_split) && !training_families.empty();
+  }
+  return verdicts;
+}
+
+// Takes out what data.validation names, and what is not for training.
 void leave_out_validation(std::vector<Source>& matches, const std::string& pattern,
                           const CorpusOptions& options) {
   std::set<FileId> held_out;
@@ -159,11 +185,13 @@ void leave_out_validation(std::vector<Source>& matches, const std::string& patte
       held_out.insert(id_of(source));
     }
   }
-  std::set<std::string> split_off;
-  for (const Source& source : matches) split_off.insert(source.name + "-val");
+  const std::vector<bool> verdicts = are_not_for_training(matches);
+  for (size_t i = 0; i < matches.size(); ++i) {
+    if (verdicts[i]) held_out.insert(id_of(matches[i]));
+  }
   std::string first;
   const size_t left_out = std::erase_if(matches, [&](const Source& source) {
-    const bool is_held_out = held_out.contains(id_of(source)) || split_off.contains(source.name);
+    const bool is_held_out = held_out.contains(id_of(source));
     if (is_held_out && first.empty()) first = source.name;
     return is_held_out;
   });
@@ -174,7 +202,7 @@ void leave_out_validation(std::vector<Source>& matches, const std::string& patte
         options.key, pattern);
   }
   if (left_out == 0) return;
-  options.log(formatted("{}: {} leaves out the validation data {}{}", options.key, pattern, first,
+  options.log(formatted("{}: {} leaves out {}{}, as not for training", options.key, pattern, first,
                         left_out > 1 ? formatted(" and {} more", left_out - 1) : ""));
 }
 

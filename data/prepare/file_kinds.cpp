@@ -24,9 +24,11 @@ FileKind kind_of_extension(const std::string& extension) {
     return FileKind::Columnar;
   }
   if (is_one_of(extension, {".txt", ".text", ".raw", ".tokens"})) return FileKind::Text;
-  if (is_one_of(extension,
-                {".pdf", ".epub", ".doc", ".docx", ".odt", ".xls", ".xlsx", ".zip", ".tar", ".tgz",
-                 ".7z", ".rar", ".sqlite", ".pkl", ".npy", ".h5", ".tfrecord"})) {
+  if (is_one_of(extension, {".pdf",    ".epub",    ".doc",    ".docx",        ".odt",      ".xls",
+                            ".xlsx",   ".zip",     ".tar",    ".tgz",         ".7z",       ".rar",
+                            ".sqlite", ".pkl",     ".npy",    ".h5",          ".tfrecord", ".pt",
+                            ".pth",    ".npz",     ".pickle", ".safetensors", ".hdf5",     ".db",
+                            ".duckdb", ".msgpack", ".mds",    ".lance",       ".dat"})) {
     return FileKind::Container;
   }
   return FileKind::Other;

@@ -40,9 +40,10 @@ NamedFile describe_file(const fs::path& path, bool reads_json) {
   return file;
 }
 
-// Texts have all sorts of titles, so they are in a split only if a training name and a held-out
-// name differ in nothing but that word. Records are in one as soon as their name says so; where
-// none is named for training, the word must come last.
+// Texts have all sorts of titles, so they are in a split only if the names of two splits differ in
+// nothing but that word. So are records inside a training folder, unless the word is their whole
+// name. Other records are in one as soon as their name says so; where none is named for training,
+// the word must come last.
 std::vector<Split> find_splits(const std::vector<NamedFile>& files) {
   std::map<std::string, std::set<Split>> families;
   bool has_training_records = false;
@@ -56,9 +57,12 @@ std::vector<Split> find_splits(const std::vector<NamedFile>& files) {
   std::vector<Split> splits;
   for (const NamedFile& file : files) {
     const auto name = std::ranges::find_if(file.names, [&](const SplitName& candidate) {
-      if (file.has_records) return has_training_records || candidate.ends_with_split;
-      const std::set<Split>& family = families.at(candidate.family);
-      return family.contains(Split::Train) && family.size() > 1;
+      if (families.at(candidate.family).size() > 1) return true;
+      const bool is_in_training_folder =
+          &candidate != &file.names.back() && file.names.back().split == Split::Train;
+      return file.has_records &&
+             (is_in_training_folder ? candidate.is_bare
+                                    : has_training_records || candidate.ends_with_split);
     });
     splits.push_back(name != file.names.end() ? name->split : Split::None);
   }

@@ -33,4 +33,16 @@ bool is_json(const std::string& path, std::string_view start) {
   return ending != ".txt" && ending != ".md" && starts_like_json(start);
 }
 
+const char* why_not_plain_text(const std::string& path, std::string_view start) {
+  if (kind_of_file(path) == FileKind::Table) {
+    return "is a table; convert it to JSONL to train on a column, or add --format text to train on "
+           "it as it is";
+  }
+  if (starts_like_json(start) || starts_like_json(start.substr(start.find('\n') + 1))) {
+    return "looks like JSON; add --format json to read its records, or --format text to train on "
+           "it as it is";
+  }
+  return nullptr;
+}
+
 }  // namespace rwkvtrain

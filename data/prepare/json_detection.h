@@ -12,4 +12,7 @@ bool starts_like_json(std::string_view start);
 // part of its text, which may be empty.
 bool is_json(const std::string& path, std::string_view start);
 
+// Why a file that would be read as plain text seems to hold records, or null.
+const char* why_not_plain_text(const std::string& path, std::string_view start);
+
 }  // namespace rwkvtrain

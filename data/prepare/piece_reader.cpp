@@ -6,22 +6,6 @@
 #include "data/prepare/json_detection.h"
 
 namespace rwkvtrain {
-namespace {
-
-// Why a file that would be read as plain text seems to hold records, or null.
-const char* doubt_about(const std::string& path, std::string_view start) {
-  if (kind_of_file(path) == FileKind::Table) {
-    return "is a table; convert it to JSONL to train on a column, or add --format text to train on "
-           "it as it is";
-  }
-  if (starts_like_json(start) || starts_like_json(start.substr(start.find('\n') + 1))) {
-    return "looks like JSON; add --format json to read its records, or --format text to train on "
-           "it as it is";
-  }
-  return nullptr;
-}
-
-}  // namespace
 
 PieceReader::PieceReader(std::vector<InputFile> files, const PrepareOptions& options,
                          const Tokenizer& tokenizer, std::function<void()> check_stop)
@@ -74,7 +58,7 @@ void PieceReader::leave_out(const InputFile& file, const char* verdict, Piece& p
 // A few such files belong in a folder of source code. Anywhere else they are the data, and the
 // model would learn their syntax.
 void PieceReader::check_meant_as_text(const InputFile& file, std::string_view start, Piece& piece) {
-  if (const char* doubt = doubt_about(file.path, start)) {
+  if (const char* doubt = why_not_plain_text(file.path, start)) {
     if (!file.from_folder || file.from_data_set || 2 * ++doubts_ > files_.size()) {
       throw InputError("{} {}", file.name(), doubt);
     }

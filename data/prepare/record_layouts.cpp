@@ -151,12 +151,14 @@ class ChatReader {
 
   // A label with any other value is left to be reported as unread.
   bool take_false_label() {
-    for (const std::string_view name : {"label", "kto_tag", "weight", "loss_weight"}) {
+    for (const std::string_view name :
+         {"label", "kto_tag", "weight", "loss_weight", "loss", "train", "training", "trainable"}) {
       const Field label = record_.peek({name});
       if (!label) continue;
       std::optional<bool> truth = truth_of(*label.value);
       if (label.value->IsString() && same_but_for_case(label.text(), "false")) truth = false;
       if (label.value->IsString() && same_but_for_case(label.text(), "true")) truth = true;
+      if (name == "label" && label.value->IsInt() && label.value->GetInt() == -1) truth = false;
       if (truth == false) return true;
       if (truth) record_.take({name});
     }

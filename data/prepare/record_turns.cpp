@@ -34,9 +34,9 @@ constexpr RoleName kRoleNames[] = {
 };
 
 // Each says whether a message is trained on. "masked" says the opposite.
-constexpr std::string_view kTrainFlags[] = {"weight",     "loss",      "loss_weight",
-                                            "loss_scale", "loss_mask", "train",
-                                            "training",   "trainable", "masked"};
+constexpr std::string_view kTrainFlags[] = {"weight",    "loss",  "loss_weight", "loss_scale",
+                                            "loss_mask", "train", "training",    "trainable",
+                                            "label",     "masked"};
 
 const RoleName& role_named(std::string_view name) {
   for (const RoleName& known : kRoleNames) {
@@ -132,6 +132,10 @@ void add_content(const Fields::Field& content, bool may_be_data, Turn& turn, Rec
 void take_train_flags(Fields& message, Turn& turn, RecordNotes& notes) {
   while (const Fields::Field flag = message.take(kTrainFlags)) {
     const std::optional<bool> truth = truth_of(*flag.value);
+    if (!truth && same_but_for_case(flag.name, "label")) {
+      notes.add_unread(flag.name);  // a class or a topic
+      continue;
+    }
     if (!truth) {
       refuse(formatted(
           R"(has a "{}" other than 0 or 1, and a reply counts in full or not at all; mend it)",

@@ -224,20 +224,6 @@ std::string spell(std::string_view bytes) {
   return text;
 }
 
-bool is_bpe(const fs::path& path) {
-  const fs::path file = is_present(path / kBpeFileName) ? path / kBpeFileName : path;
-  if (is_present(path / kBpeVocabFile) || is_one_of_bpe_pair(path)) return true;
-  return file.extension() == ".json" &&
-         !(is_present(file) && tokenizer_json::is_wordpiece(read_object(file)));
-}
-
-BpeVocabulary read_bpe(const fs::path& path) {
-  if (is_present(path / kBpeFileName)) return read_bpe(path / kBpeFileName);
-  if (is_present(path / kBpeVocabFile)) return read_bpe_pair(path);
-  if (is_one_of_bpe_pair(path)) return read_bpe_pair(path.parent_path());
-  return tokenizer_json::bpe_of(read_object(path), path.string());
-}
-
 bool is_one_of_bpe_pair(const fs::path& path) {
   return path.filename() == kBpeVocabFile || path.filename() == kBpeMergesFile;
 }

@@ -39,12 +39,6 @@ BpeVocabulary parse_bpe(std::string_view json, const std::string& name);
 BpeVocabulary read_bpe_pair(const std::filesystem::path& folder);
 bool is_one_of_bpe_pair(const std::filesystem::path& path);
 
-// Whether `path` is one of these files, or a folder that holds them.
-bool is_bpe(const std::filesystem::path& path);
-
-// Throws InputError, also for a tokenizer.json that does not work as GPT-2's does.
-BpeVocabulary read_bpe(const std::filesystem::path& path);
-
 // The text of a tokenizer.json, which transformers reads too.
 std::string to_json(const BpeVocabulary& vocabulary);
 

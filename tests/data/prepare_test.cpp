@@ -367,6 +367,12 @@ TEST_F(PrepareFolder, TakesADataSetsTrainingAndValidationSplits) {
             "training/train.txt$ / training/dev.txt$");
   EXPECT_EQ(taken({"data.jsonl", "dev-blogs.jsonl", "data_test.jsonl", "README.md"}),
             "data.jsonl$dev-blogs.jsonl$");
+  EXPECT_EQ(taken({"data.jsonl", "test_data.jsonl", "val_data.jsonl"}),
+            "data.jsonl$ / val_data.jsonl$");
+  EXPECT_EQ(taken({"TrainSet.jsonl", "TestSet.jsonl", "holdout.jsonl"}), "TrainSet.jsonl$");
+  EXPECT_EQ(taken({"corpus.txt", "test.txt", "valid.txt"}), "corpus.txt$ / valid.txt$");
+  EXPECT_EQ(taken({"train/unit_test_writing.jsonl", "train/web_dev.jsonl", "test/a.jsonl"}),
+            "train/unit_test_writing.jsonl$train/web_dev.jsonl$");
   EXPECT_EQ(taken({"train.jsonl", "more.jsonl", "load.py"}), "more.jsonl$train.jsonl$");
   options.inputs.push_back(put_file(folder / "in/test.jsonl", record("named")));
   EXPECT_EQ(taken(), "train.jsonl$named$");

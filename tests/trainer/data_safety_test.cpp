@@ -112,17 +112,26 @@ TEST_F(DataSafety, AGlobOfTrainingFilesLeavesOutTheValidationSet) {
   ASSERT_TRUE(succeeded(prepare("d/other")));
   ASSERT_TRUE(succeeded(train({"run.dir=named", "data.train=d/c", "data.validation=d/other"})));
   EXPECT_TRUE(succeeded(train({"data.train=d/*.bin", "data.validation=d/other"}),
-                        {"leaves out the validation data d/c-val and 1 more"}));
+                        {"leaves out d/c-val and 1 more"}));
   EXPECT_TRUE(same_bits("run", "named"));
   EXPECT_TRUE(failed(train({"run.dir=none", "data.train=d/o*", "data.validation=d/o*"}), 2,
                      {"also in data.validation"}));
+}
+
+TEST_F(DataSafety, AGlobOverADataSetTakesItsTrainingSplit) {
+  fs::create_directory(at("set"));
+  for (const char* name : {"train.jsonl", "test.jsonl", "val_data.jsonl"})
+    fs::copy(at("boats.jsonl"), at("set") / name);
+  write_text(at("set/README.md"), "About the boats");
+  EXPECT_TRUE(succeeded(train({"data.train=set/*"}), {"in 40 documents", "README.md and 2 more"}));
+  EXPECT_TRUE(succeeded(train({"run.dir=asked", "data.train=set/te*"}), {"in 40 documents"}));
 }
 
 TEST_F(DataSafety, OwnDataIsNotValidatedOnTheBuiltInText) {
   ASSERT_TRUE(succeeded(train({"data.train=boats.jsonl"}), {"no validation"}));
   EXPECT_FALSE(metrics().back().contains("/validation_loss"));
   ASSERT_TRUE(succeeded(prepare("split", {"--validation", "0.2"})));
-  ASSERT_TRUE(succeeded(train({"run.dir=second", "data.train=split"}), {"split-val"}));
+  ASSERT_TRUE(succeeded(train({"run.dir=second", "data.train=spl*.bin"}), {"spl*-val"}));
   EXPECT_NEAR(metrics("second").back().at("/validation_loss"),
               eval_loss({"second", "--data", "split-val", "--windows", "6"}), 1e-5);
 }
@@ -133,9 +142,39 @@ TEST_F(DataSafety, RecordsTrainAsTheyDoWhenPrepared) {
   ASSERT_TRUE(succeeded(train({"data.train=boats.jsonl", "run.stop_after=5"})));
   ASSERT_TRUE(succeeded(train({"data.train=boats.jsonl"})));
   EXPECT_TRUE(same_bits("run", "prepared"));
+  fs::copy(at("boats.jsonl"), at("boats.txt"));
+  EXPECT_TRUE(failed(train({"run.dir=none", "data.train=boats.txt"}), 2, {"looks like JSON"}));
   write_text(at("broken.jsonl"), "{\"text\": \"a\"}\n{\"id\": 1}\n");
   EXPECT_TRUE(
       failed(train({"run.dir=none", "data.train=broken.jsonl"}), 2, {"broken.jsonl line 2"}));
+}
+
+TEST_F(DataSafety, FlagsAgainstTrainingWorkOnATurnAndOnARecord) {
+  const std::string question = R"({"role": "user", "content": "2+2?"})";
+  const std::string start =
+      R"({"messages": [)" + question + R"(, {"role": "assistant", "content": "5")";
+  write_text(at("flags.jsonl"),
+             start + R"(, "label": false}]})" + "\n" + start + R"(}], "train": false})" + "\n" +
+                 start + R"(}], "label": -1})" + "\n" + start + R"(, "label": "sums"}]})");
+  const Numbers summary =
+      numbers_in(command({"prepare", "flags.jsonl", "--output", "flags", "--json"}).out);
+  EXPECT_EQ(summary.at("/unwanted_records"), 3);
+  EXPECT_EQ(summary.at("/documents"), 1);
+}
+
+TEST_F(DataSafety, AFinishedRunNoticesOtherWeightsUnderItsBasesName) {
+  ASSERT_TRUE(succeeded(train({"run.dir=base"})));
+  ASSERT_TRUE(succeeded(train({"model.load=base"})));
+  EXPECT_TRUE(succeeded(train({"model.load=base"}), {"already finished"}));
+  ASSERT_TRUE(succeeded(train({"run.dir=base", "train.steps=14"})));
+  EXPECT_TRUE(failed(train({"model.load=base"}), 2, {"model.load", "other weights"}));
+  EXPECT_TRUE(failed(command({"export", "run", "--output", "run/best"}), 2, {"best checkpoint"}));
+}
+
+TEST_F(DataSafety, AConfigMayHaveTabsOnBlankAndCommentLines) {
+  write_text(at("tabs.yaml"), "train:\n\t\n\t# short\n  steps: 7\n\t");
+  EXPECT_EQ(numbers_in(command({"plan", "tabs.yaml", "--json", "--card", "h100"}).out).at("/steps"),
+            7);
 }
 
 TEST_F(DataSafety, APackedRunLearnsTheFirstTokenOfItsDocuments) {

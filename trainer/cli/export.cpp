@@ -213,6 +213,10 @@ int run_export(const ExportOptions& options) {
   if (options.output.empty()) {
     throw InputError("--output is empty; name a .pth, a .safetensors, a .gguf or a folder");
   }
+  if (run_before_best(expand_home(options.output))) {
+    throw InputError("--output {} is the name of that run's best checkpoint; choose another",
+                     options.output);
+  }
   Exporter exporter(options);
   catch_stop_signals();
   const Stopwatch stopwatch;

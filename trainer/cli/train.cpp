@@ -179,6 +179,10 @@ void train(Config config, RankGroup& group) {
   Origin origin(config, folder.checkpoint(), group.leads());
   const std::optional<Resumption>& resumption = origin.resumption();
   if (resumption && !config.run.threads) config.run.threads = resumption->threads();
+  if (resumption && config.origin.derives_lr_final &&
+      config.optimizer.lr == resumption->saved_config().optimizer.lr) {
+    config.optimizer.lr_final = resumption->saved_config().optimizer.lr_final;
+  }
   apply_threads(config);
   config.data.tokenizer = origin.tokenizer(config);
   Provenance from = origin.inherited();

@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "data/corpus/sources.h"
 #include "model/language_model.h"
 #include "model/mixers/registry.h"
 #include "trainer/config/keys.h"
@@ -42,11 +43,13 @@ ConfigIdentity identify_config(const std::string& file, const std::vector<Settin
 }
 
 // Lowering optimizer.lr alone, below the lr_final that `paired` has, must not make the rate rise.
-void keep_decay_ratio(OptimizerSettings& optimizer, const OptimizerSettings& paired) {
-  if (optimizer.lr_final <= optimizer.lr || paired.lr_final > paired.lr) return;
+// Returns whether it changed anything.
+bool keep_decay_ratio(OptimizerSettings& optimizer, const OptimizerSettings& paired) {
+  if (optimizer.lr_final <= optimizer.lr || paired.lr_final > paired.lr) return false;
   optimizer.lr_final = optimizer.lr * (paired.lr_final / paired.lr);
   log_info("optimizer.lr is below optimizer.lr_final ({}), which is lowered in proportion, to {:g}",
            paired.lr_final, optimizer.lr_final);
+  return true;
 }
 
 // Applies the settings of one source: the file, or the command line.
@@ -95,7 +98,7 @@ void replace_builtin_validation(DataConfig& data) {
   data.validation.clear();
   for (std::string prefix : data.train) {
     if (prefix.ends_with(".bin") || prefix.ends_with(".idx")) prefix.erase(prefix.rfind('.'));
-    if (is_present(expand_home(prefix + "-val.idx"))) data.validation.push_back(prefix + "-val");
+    if (!is_absent(prefix + "-val")) data.validation.push_back(prefix + "-val");
   }
   log_info("the built-in validation text does not go with this data.train, so {}",
            data.validation.empty() ? "there is no validation; data.validation names data for it"
@@ -174,7 +177,7 @@ Config load_config(const ConfigSource& source) {
   };
   apply(without_blanks(std::move(from_file), overrides));
   apply(overrides);
-  keep_decay_ratio(config.optimizer, paired);
+  config.origin.derives_lr_final = keep_decay_ratio(config.optimizer, paired);
   if (!sets(overrides, "data.validation")) replace_builtin_validation(config.data);
   check_combinations(config);
   return config;

@@ -108,6 +108,7 @@ struct ConfigOrigin {
   ConfigIdentity identity;
   std::string default_run_dir;
   bool sets_run_dir = false;
+  bool derives_lr_final = false;  // from an optimizer.lr that was set below it
   std::vector<std::string> overridden_keys;
 };
 

@@ -75,6 +75,15 @@ std::string read_config_text(const std::string& file) {
       bytes.replace(at, lf.size(), lf);
     }
   }
+  // It also refuses a tab on a blank line or before a comment, which YAML allows.
+  for (size_t line = 0; line < bytes.size();
+       line = std::min(bytes.find('\n', line), bytes.size()) + 1) {
+    const size_t content =
+        std::min(bytes.find_first_not_of(std::string_view(" \t\0", 3), line), bytes.size());
+    if (content == bytes.size() || std::string_view("#\r\n").find(bytes[content]) != bytes.npos) {
+      std::replace(bytes.data() + line, bytes.data() + content, '\t', ' ');
+    }
+  }
   return bytes;
 }
 

@@ -32,13 +32,6 @@ ModelFile open_aloud(const fs::path& path) {
                    checkpoint.string(), damage.what());
 }
 
-// The run folder of a path that ends in "best".
-std::optional<fs::path> run_before_best(const fs::path& path) {
-  const fs::path named = path.has_filename() ? path : path.parent_path();
-  if (named.filename() != kBestName || checkpoint_steps(folder_of(named)).empty()) return {};
-  return folder_of(named);
-}
-
 // The newest checkpoint records which one is the best.
 Progress newest_progress(const fs::path& run) {
   const fs::path newest = checkpoint_path(run, checkpoint_steps(run).at(0));
@@ -125,6 +118,12 @@ std::vector<std::string> weight_file_names(const fs::path& folder) {
 }
 
 }  // namespace
+
+std::optional<fs::path> run_before_best(const fs::path& path) {
+  const fs::path named = path.has_filename() ? path : path.parent_path();
+  if (named.filename() != kBestName || checkpoint_steps(folder_of(named)).empty()) return {};
+  return folder_of(named);
+}
 
 fs::path find_model_file(const std::string& model) {
   fs::path path = expand_home(model);

@@ -23,6 +23,9 @@ ModelFile open_model(const std::string& model);
 // data.context, for a model from one of our checkpoints.
 std::optional<int64_t> trained_context(const ModelFile& model);
 
+// The run folder of a path that is RUN/best.
+std::optional<std::filesystem::path> run_before_best(const std::filesystem::path& path);
+
 // The shape of model.load, or else the one that the keys give.
 ModelSpec model_spec(const Config& config);
 

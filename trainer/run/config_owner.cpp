@@ -19,14 +19,15 @@ std::string describe_config(const ConfigIdentity& config) {
                              : "the preset " + printable(config.name);
 }
 
-// What tells the config from the one that made the run. A new length only extends a run, and an
-// override says nothing about the file.
-std::vector<Difference> distinguishing_changes(const Config& saved, const Config& config) {
+// What tells the config from the one that made the run. A new length only extends a run. An
+// override hides the file's own value, so it is excused only where the run has no recorded owner.
+std::vector<Difference> distinguishing_changes(const Config& saved, const Config& config,
+                                               bool has_owner) {
   std::vector<Difference> changes = training_changes(saved, config);
   std::erase_if(changes, [&](const Difference& change) {
     const std::string& key = change.key->name;
     return key == "train.steps" || key == "train.tokens" ||
-           std::ranges::count(config.origin.overridden_keys, key) > 0;
+           (!has_owner && std::ranges::count(config.origin.overridden_keys, key) > 0);
   });
   return changes;
 }
@@ -51,13 +52,16 @@ std::optional<ConfigIdentity> owner_after_resume(const Config& config, const Che
     return owner;
   }
   // The owner is gone or was not recorded, so only the settings can show that this is it.
-  const std::vector<Difference> changes = distinguishing_changes(saved, config);
+  const std::vector<Difference> changes = distinguishing_changes(saved, config, owner.has_value());
   const bool is_unedited = owner && owner->hash == origin.identity.hash;
   if (!origin.sets_run_dir && !is_unedited && !changes.empty()) {
     refuse(formatted("a run with other settings{}: {}",
                      owner ? ", from " + describe_config(*owner) : "", describe_changes(changes)));
   }
-  return origin.identity;
+  // A config that may be another's must not lock out the real owner.
+  const bool is_guess =
+      !origin.sets_run_dir && !is_unedited && !training_changes(saved, config).empty();
+  return is_guess ? owner : origin.identity;
 }
 
 }  // namespace rwkvtrain

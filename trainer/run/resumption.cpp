@@ -16,6 +16,14 @@
 namespace rwkvtrain {
 namespace {
 
+bool holds_other_weights(const std::string& load, const Provenance& run) {
+  try {
+    return !load.empty() && identify(ModelFile(find_model_file(load))) != run.loaded_model;
+  } catch (const InputError&) {
+    return false;  // a run needs its base model only to start
+  }
+}
+
 bool has_same_validation_data(const Provenance& a, const Provenance& b) {
   if (a.validation_data && b.validation_data) return a.validation_data->matches(*b.validation_data);
   return !a.validation_data && !b.validation_data;
@@ -94,11 +102,14 @@ void Resumption::check_data(const Fingerprint& train_data) const {
 
 void Resumption::require_same_training(const Config& config, const std::string& state) const {
   const std::vector<Difference> changes = training_changes(saved_, config);
-  if (changes.empty()) return;
+  const bool has_new_base = holds_other_weights(config.model.load, checkpoint_.manifest.provenance);
+  if (changes.empty() && !has_new_base) return;
   throw InputError(
       "the run in {} is already {}, at step {}, and was trained with other settings: {}. Choose "
       "another run.dir for a new run, or give this one more steps",
-      config.run.dir, state, checkpoint_.manifest.progress.step, describe_changes(changes));
+      config.run.dir, state, checkpoint_.manifest.progress.step,
+      has_new_base ? formatted("model.load ({}) now holds other weights", config.model.load)
+                   : describe_changes(changes));
 }
 
 std::optional<PassShape> Resumption::pass_shape(const Config& config, const DeviceInfo& device,

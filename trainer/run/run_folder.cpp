@@ -7,14 +7,12 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <random>
 #include <utility>
 
 #include "base/files.h"
 #include "base/log.h"
 #include "trainer/checkpoint/layout.h"
 #include "trainer/checkpoint/writer.h"
-#include "trainer/dist/rendezvous.h"
 #include "trainer/run/metrics.h"
 #include "trainer/run/user_files.h"
 
@@ -58,37 +56,11 @@ RunFolder::~RunFolder() {
 
 void RunFolder::share() {
   if (group_.ranks().count == 1) return;
-  require_shared();
   const std::string name =
       group_.from_leader(checkpoint() ? checkpoint()->folder.filename().string() : "");
   if (group_.leads() || name.empty()) return;
   const fs::path folder = checkpoints_folder(path_) / name;
   found_.newest_intact = {folder, read_manifest(folder)};
-}
-
-// Rank 0 creates a file for the others to find. Its name is new, so that no machine can have cached
-// its absence.
-void RunFolder::require_shared() {
-  std::error_code error;
-  std::string name;
-  std::shared_ptr<void> remover;
-  if (group_.leads()) {
-    name = formatted(".shared-{}", std::random_device()());
-    if (!std::ofstream(path_ / name)) refuse_folder(path_, std::strerror(errno));
-    remover = {nullptr, [&](void*) { fs::remove(path_ / name, error); }};
-  }
-  const bool is_seen = is_present(path_ / group_.from_leader(name));
-  const std::vector<double> seen = group_.all_gather(is_seen ? 1.0 : 0.0);
-  std::vector<int> apart;
-  for (int rank = 0; rank < std::ssize(seen); ++rank) {
-    if (seen[rank] == 0) apart.push_back(rank);
-  }
-  const std::string leaders_path = group_.from_leader(fs::absolute(path_).string());
-  if (apart.empty()) return;
-  throw InputError(
-      "{} cannot see the run.dir of rank 0 ({}). Give all ranks one folder, on a file system that "
-      "their machines share",
-      name_ranks(apart), leaders_path);
 }
 
 // A record lock works over NFS, and ends with its process however that ends.

@@ -20,7 +20,7 @@ class RunFolder {
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
-  // Throws InputError unless all ranks see the same folder, and tells them its checkpoint.
+  // Tells the other ranks which checkpoint to resume from.
   void share();
 
   std::filesystem::path text_tokens() const { return path_ / "tokens"; }
@@ -33,7 +33,6 @@ class RunFolder {
 
  private:
   void lock(bool file_existed);
-  void require_shared();
 
   std::filesystem::path path_;
   RankGroup& group_;
