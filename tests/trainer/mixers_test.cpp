@@ -47,7 +47,9 @@ TEST_F(Mixers, MuonLeavesTheNarrowProjectionsToAdamW) {
   const TensorFile moments =
       read_safetensors(at("run/checkpoints/step-00000004/optimizer.safetensors"));
   const auto by_adamw = [&](const std::string& name) {
-    return moments.at("second_moment.blocks." + name + ".weight").values()[0] > 0;
+    EXPECT_NE(moments.find("first_moment.blocks." + name + ".weight"), nullptr) << name;
+    const StoredTensor* second = moments.find("second_moment.blocks." + name + ".weight");
+    return second != nullptr && second->values()[0] > 0;
   };
   for (const char* name : {"0.att.in_proj_a", "0.att.in_proj_b", "2.att.f_proj.0", "2.att.f_proj.1",
                            "2.att.g_proj.0", "2.att.g_proj.1"}) {

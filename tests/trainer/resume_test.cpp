@@ -358,10 +358,17 @@ TEST(ManifestReader, ReadsBackEveryField) {
 
 TEST(ManifestReader, NoticesAnyFlippedByteAndAnyCut) {
   const std::string intact = sample_manifest();
+  const std::string version_key = "\"format_version\": ";
+  const size_t version = intact.find(version_key) + version_key.size();
   for (size_t at = 0; at < intact.size(); ++at) {
     std::string flipped = intact;
     flipped[at] ^= 1;
-    EXPECT_THROW(parse_manifest(flipped), DamagedCheckpoint) << at;
+    if (at == version) {
+      // A higher version is refused as newer, since such a format may have another checksum.
+      EXPECT_THROW(parse_manifest(flipped), InputError);
+    } else {
+      EXPECT_THROW(parse_manifest(flipped), DamagedCheckpoint) << at;
+    }
     EXPECT_THROW(parse_manifest(intact.substr(0, at)), DamagedCheckpoint) << at;
   }
 }
