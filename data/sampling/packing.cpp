@@ -94,12 +94,18 @@ LeftOutOfChats Packing::visit_pool(int64_t pool,
     const int64_t kept = targets_that_fit(document, context_, left_out);
     if (kept > seen) visit(whole.part(0, kept));
   };
+  // The system maps megabytes around each page that is read, so they are given back on the way.
+  constexpr int64_t kBlocksBetweenReleases = 16;
+  const int64_t stride = pools() * kDocumentsInBlock;
   for (int64_t first = pool * kDocumentsInBlock; first < documents_.count;
-       first += pools() * kDocumentsInBlock) {
-    const int64_t count = std::min(kDocumentsInBlock, documents_.count - first);
-    corpus_.visit_documents(documents_.start + first, count, keep);
+       first += kBlocksBetweenReleases * stride) {
+    const int64_t end = std::min(first + kBlocksBetweenReleases * stride, documents_.count);
+    for (int64_t block = first; block < end; block += stride) {
+      corpus_.visit_documents(documents_.start + block, std::min(kDocumentsInBlock, end - block),
+                              keep);
+    }
+    corpus_.release_documents(documents_.start + first, end - first);
   }
-  corpus_.release_documents(documents_.start, documents_.count);
   return left_out;
 }
 

@@ -45,6 +45,14 @@ TEST_F(ConfigLimits, AConfigMayHoldAHundredThousandValues) {
   EXPECT_TRUE(succeeded(plan_under_caps(list(99'000))));
 }
 
+TEST_F(ConfigLimits, AGlobMayHaveTenThousandAlternatives) {
+  const auto config = [](int pairs) {
+    return "data:\n  train: '" + repeated("{a,b}", pairs) + "'\n";
+  };
+  EXPECT_TRUE(failed(plan_under_caps(config(23)), 2, {"braces", "10,000 alternatives"}));
+  EXPECT_TRUE(succeeded(plan_under_caps(config(13))));
+}
+
 TEST_F(ConfigLimits, AliasesOfAliasesCountInFull) {
   std::string text = "k0: &k0 [~, ~]\n";
   for (int level = 1; level < 100; ++level) {

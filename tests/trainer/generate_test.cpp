@@ -70,7 +70,8 @@ TEST(Utf8Stream, HoldsBackHalfACharacterAndReplacesWhatIsNone) {
   EXPECT_EQ(stream.add("a\xf0\x9f"), "a");
   EXPECT_EQ(stream.add("\x98"), "");
   EXPECT_EQ(stream.add("\x80\xe4\xb8"), "\U0001f600");
-  EXPECT_EQ(stream.add("b\xff\xed\xa0"), "\ufffdb\ufffd\ufffd\ufffd");
+  EXPECT_EQ(stream.add("b\xff\xed\xa0"), "\ufffdb\ufffd");
+  EXPECT_EQ(stream.add("\x80"), "\ufffd");  // a surrogate
   EXPECT_EQ(stream.finish(), "");
   EXPECT_EQ(stream.add("\xc3"), "");
   EXPECT_EQ(stream.finish(), "\ufffd");

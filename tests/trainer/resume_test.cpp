@@ -158,6 +158,7 @@ TEST_F(Resume, TellsModelsApartByOneMatrixInAnyFormat) {
 TEST_F(Resume, RefusesAnotherVocabularyAndKeepsItsOwn) {
   write_text(at("vocabulary"), small_vocabulary());
   ASSERT_TRUE(succeeded(command({"prepare", "tiny.yaml", "--output", "ids"})));
+  fs::remove(at("ids.meta"));  // so that the run starts with no tokenizer
   const Words ids{"data.train=ids", "data.validation=null", "model.vocab_size=264"};
   ASSERT_TRUE(succeeded(train(ids + Words{"run.stop_after=1"})));
   ASSERT_TRUE(succeeded(train(ids + Words{"run.stop_after=2", "data.tokenizer=vocabulary"})));

@@ -80,7 +80,9 @@ std::string read_config_text(const std::string& file) {
        line = std::min(bytes.find('\n', line), bytes.size()) + 1) {
     const size_t content =
         std::min(bytes.find_first_not_of(std::string_view(" \t\0", 3), line), bytes.size());
-    if (content == bytes.size() || std::string_view("#\r\n").find(bytes[content]) != bytes.npos) {
+    const char first = content < bytes.size() ? bytes[content] : '\n';
+    // After spaces, a # may be inside a value of several lines.
+    if (first == '\n' || first == '\r' || (first == '#' && bytes[line] != ' ')) {
       std::replace(bytes.data() + line, bytes.data() + content, '\t', ' ');
     }
   }

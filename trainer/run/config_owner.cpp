@@ -59,9 +59,11 @@ std::optional<ConfigIdentity> owner_after_resume(const Config& config, const Che
                      owner ? ", from " + describe_config(*owner) : "", describe_changes(changes)));
   }
   // A config that may be another's must not lock out the real owner.
-  const bool is_guess =
-      !origin.sets_run_dir && !is_unedited && !training_changes(saved, config).empty();
-  return is_guess ? owner : origin.identity;
+  const bool differs_itself =
+      std::ranges::any_of(training_changes(saved, config), [&](const Difference& change) {
+        return std::ranges::count(origin.overridden_keys, change.key->name) == 0;
+      });
+  return differs_itself && !is_unedited && !origin.sets_run_dir ? owner : origin.identity;
 }
 
 }  // namespace rwkvtrain
