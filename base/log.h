@@ -29,7 +29,7 @@ void log_warning(fmt::format_string<const First&, const Rest&...> format, const 
   log_warning(formatted(format, first, rest...));
 }
 
-// From now on only errors are written: for every rank but the first.
+// From now on only errors are logged. Every rank but rank 0 calls this.
 void silence_log();
 
 bool log_is_terminal();

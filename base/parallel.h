@@ -5,7 +5,7 @@
 
 namespace rwkvtrain {
 
-// Threads that parallel_for uses; at first, the cores that this process may run on.
+// The number of threads that parallel_for uses; by default, the cores this process may run on.
 int thread_count();
 void set_thread_count(int threads);
 

@@ -7,8 +7,8 @@
 
 namespace rwkvtrain {
 
-// Where a shuffle of `count` items puts one of them, with no table: a Feistel network permutes the
-// next power of four, and is applied again until the result is in range.
+// The position of one item in a shuffle of `count` items, computed without a table: a Feistel
+// network permutes the next power of four, and is applied again until the result is in range.
 inline int64_t shuffled(int64_t item, int64_t count, const Random& shuffle) {
   constexpr uint64_t kRounds = 8;
   const auto half_bits = (std::bit_width(static_cast<uint64_t>(count)) + 1) / 2;

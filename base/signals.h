@@ -6,7 +6,8 @@ namespace rwkvtrain {
 // process. A closed pipe or a limit on file size is an error from `write`, not a fatal signal.
 void catch_stop_signals();
 
-// Leaves out the notice that the step will be finished: another process gives it, or there is none.
+// Stops the signal handler from printing that the step will be finished: for every rank but rank
+// 0, and for commands that run no steps.
 void silence_stop_signals();
 
 bool stop_requested();

@@ -8,7 +8,7 @@ class Stopwatch {
  public:
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
-  // Returns the seconds until now.
+  // Starts again from zero, and returns the seconds that had elapsed.
   double restart() {
     const double elapsed = seconds();
     start_ = Clock::now();

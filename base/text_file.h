@@ -8,8 +8,8 @@
 
 namespace rwkvtrain {
 
-// For a file whose first bytes are a known format's, such as "is a PDF; extract its text first".
-// Otherwise null.
+// If a file's first bytes are those of a known format that is not text, returns the end of an error
+// message, such as "is a PDF; extract its text first". Otherwise returns null.
 const char* foreign_format(std::string_view start);
 // Whether it starts with zero bytes that UTF-16 does not explain.
 bool looks_binary(std::string_view start);
@@ -49,7 +49,7 @@ class TextDecoder {
   std::string folded_;
 };
 
-// Hands over a file's decoded text in pieces of bounded size.
+// Passes a file's decoded text to the callback, in pieces of bounded size.
 void read_text(const MappedFile& file, const std::function<void(std::string_view)>& take,
                LineEnds line_ends = LineEnds::Unix);
 

@@ -10,10 +10,10 @@ constexpr std::string_view kUtf8Bom = "\xef\xbb\xbf";
 
 void append_utf8(std::string& text, uint32_t code);
 
-// The length of the longest start of `text` that is whole, valid characters.
+// The length in bytes of the longest prefix of `text` that is valid, complete UTF-8.
 size_t valid_utf8_length(std::string_view text);
 
-// Makes whole characters of bytes that come in pieces. What can never be one becomes U+FFFD.
+// Reassembles UTF-8 characters that are split between pieces. Invalid bytes become U+FFFD.
 class Utf8Stream {
  public:
   std::string add(std::string_view bytes);

@@ -5,7 +5,7 @@
 
 #include "model/architecture/model_spec.h"
 
-// Completes, checks and describes a ModelSpec, all of which takes the list of mixers.
+// Functions that complete, check and describe a ModelSpec. They need the registry of mixers.
 
 namespace rwkvtrain {
 

@@ -17,7 +17,7 @@ inline Owned<cudaStream_t> make_stream() {
   return {stream, cudaStreamDestroy};
 }
 
-// Null when the card is full.
+// Returns null when the card is out of memory.
 inline std::shared_ptr<void> try_allocate(int64_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);

@@ -18,7 +18,7 @@ struct NcclLibrary {
   decltype(&ncclBroadcast) broadcast;
 };
 
-// Throws InputError if it cannot be loaded.
+// Loads NCCL at the first call. Throws InputError if it cannot be loaded.
 const NcclLibrary& nccl();
 
 }  // namespace rwkvtrain::cuda

@@ -15,7 +15,7 @@ namespace rwkvtrain {
 // Consecutive tokens that are predicted from one zero state, each from those before it.
 struct Passage {
   TokenRange targets;
-  // What is read first, where that is not the corpus's token before the first target.
+  // The first input token, if it is not the corpus's token before the first target.
   std::optional<int32_t> first_input;
 
   // `count` of the targets, after the first `skipped`.
@@ -25,7 +25,7 @@ struct Passage {
   bool operator==(const Passage&) const = default;
 };
 
-// Valid only during the call that it is handed to.
+// One document of a corpus. It is valid only inside the callback of visit_documents.
 struct Document {
   int64_t number;
   // Where the file's documents end with the end-of-document token, that token is read first and
@@ -58,7 +58,7 @@ class Corpus {
   const std::vector<Shard>& shards() const { return shards_; }
 
   Extent whole() const;
-  // One for each file that the entries name.
+  // The extent of each file that the entries name.
   const std::vector<Extent>& sources() const { return sources_; }
 
   int32_t end_of_document() const { return end_of_document_; }
@@ -74,10 +74,11 @@ class Corpus {
   bool has_document_index() const { return shard_without_index_.empty(); }
   // Throws if a file has no document index.
   int64_t documents() const;
-  // Passes over documents of fewer than two tokens, which have nothing to predict.
+  // Calls `visit` for each document in the range, skipping those of fewer than two tokens, which
+  // have nothing to predict.
   void visit_documents(int64_t first, int64_t count,
                        const std::function<void(const Document&)>& visit) const;
-  // Its `whole`, which is empty for one of fewer than two tokens.
+  // A document's whole passage, which is empty if it has fewer than two tokens.
   Passage document(int64_t number) const;
   // Takes the indexes and masks of these documents out of resident memory.
   void release_documents(int64_t first, int64_t count) const;

@@ -29,7 +29,7 @@ class DataTokenizer {
   // Refuses the text if no tokenizer is known.
   const Tokenizer& for_text(const std::string& text_name) const;
   const std::string& name() const { return name_; }
-  // Refuses a file that was prepared with another.
+  // Refuses a token file that was prepared with another tokenizer.
   void check(const TokenRecord& record, const std::string& file_name) const;
 
  private:

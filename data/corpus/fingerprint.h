@@ -11,21 +11,23 @@ class Corpus;
 // Up to this many bytes of token files, in all, are read whole at each start.
 constexpr int64_t kMaxFullyHashedBytes = int64_t{4} << 30;
 
-// What a resume and the other ranks know the data by. It depends on no path and no date.
+// Identifies a corpus, to check that a resumed run and every rank read the same data. It depends on
+// no path and no date.
 struct Fingerprint {
   int64_t tokens = 0;
   uint64_t hash = 0;  // of each file's index, and of blocks sampled from its tokens and mask
-  // Of every token. Above kMaxFullyHashedBytes, it covers text and the files that `prepare` has
-  // hashed. Absent in a checkpoint of a run that did not compute it.
+  // A hash of every token. Above kMaxFullyHashedBytes, it covers only text and the files that
+  // `prepare` has hashed. Absent in a checkpoint of a run that did not compute it.
   std::optional<uint64_t> contents;
 
   bool operator==(const Fingerprint&) const = default;
-  // Compares what both have.
+  // Like ==, but compares `contents` only if both fingerprints have it.
   bool matches(const Fingerprint& other) const;
   std::string describe() const;
 };
 
-// Exact only up to kMaxFullyHashedBytes.
+// The size of the corpus's token files, not counting text. Counting stops once it exceeds
+// kMaxFullyHashedBytes.
 int64_t token_file_bytes(const Corpus& corpus);
 
 // `all_token_file_bytes` includes those of any corpora that this one is mixed with.

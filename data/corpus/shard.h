@@ -12,7 +12,7 @@ namespace rwkvtrain {
 // thousand shards stay open, and each of the others is opened for as long as it is read.
 class Shard {
  public:
-  // Of a binidx or an llm.c shard. This and `open` throw InputError for a damaged one.
+  // Opens a binidx or an llm.c shard. This and `open` throw InputError for a damaged file.
   explicit Shard(const Source& source);
   // Tokens that were just made from text. They stay open, since their files may be gone.
   explicit Shard(TokenFile file);

@@ -20,7 +20,7 @@ class Decompressor {
   virtual bool may_end_here() const = 0;
 };
 
-// Null for a file that does not start as either. `name` is for messages.
+// Returns null if `start` begins neither a gzip nor a zstd file. `name` is for messages.
 std::unique_ptr<Decompressor> make_decompressor(std::string_view start, const std::string& name);
 
 }  // namespace rwkvtrain

@@ -21,8 +21,8 @@ enum class FileKind {
 // Goes by the name under any .gz, .zst, .xz, .bz2 or .lz4.
 FileKind kind_of_file(const std::filesystem::path& path);
 
-// Whether an extension in lower case, with its dot, is a compressor's or one of the first four
-// kinds.
+// Whether an extension (in lower case, with its dot) is that of a compressed file, or of the kind
+// Records, Table, Columnar or Text.
 bool is_data_extension(const std::string& extension);
 
 // The last part of the path, with its ASCII letters in lower case.

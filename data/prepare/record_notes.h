@@ -8,7 +8,7 @@
 
 namespace rwkvtrain {
 
-// What sound records held that is not trained on, so that `prepare` can say so.
+// Counts the parts of valid records that are not trained on, for `prepare` to report.
 struct RecordNotes {
   static constexpr size_t kMaxUnreadFields = 30;
 

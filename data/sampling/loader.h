@@ -11,7 +11,7 @@ namespace rwkvtrain {
 // Adds a row to the batch. Throws InputError for an id outside the vocabulary.
 void append_sample(const Corpus& corpus, const Sampler& sampler, int64_t number, Batch& batch);
 
-// Samples first_sample onwards, one a row.
+// Reads `sequences` consecutive samples, starting at first_sample, one into each row.
 Batch read_batch(const Corpus& corpus, const Sampler& sampler, int64_t first_sample,
                  int64_t sequences);
 
@@ -21,7 +21,7 @@ class BatchLoader {
  public:
   BatchLoader(const Mixture& data, int64_t first_sample, int64_t sequences);
 
-  // Throws what reading this very batch threw, and then stays at it.
+  // Returns the next batch. If reading it failed, rethrows that error and does not advance.
   Batch next();
   // The first sample of the batch that next() will return: what a checkpoint stores.
   int64_t next_sample() const { return next_sample_; }

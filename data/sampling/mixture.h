@@ -11,8 +11,8 @@
 
 namespace rwkvtrain {
 
-// Deals numbered samples to sources by weight, with no table and no chance: over any stretch of
-// samples, each source is within a few of its share.
+// Assigns numbered samples to sources by weight, deterministically and without a table: over any
+// range of samples, each source's count is within a few of its share.
 class Interleaving {
  public:
   struct Turn {
@@ -29,7 +29,7 @@ class Interleaving {
  private:
   int64_t taken(size_t source, int64_t offered) const;
 
-  // Of the samples that the sources before it leave, in fixed point.
+  // Each source's fraction of the samples that earlier sources do not take, in fixed point.
   std::vector<int64_t> fractions_;
 };
 
@@ -52,11 +52,11 @@ class Mixture {
 
   const std::deque<Part>& parts() const { return parts_; }
   std::string describe(size_t part) const;
-  // Of a part, once the run has read so many samples in all.
+  // The epochs made over one part, once the run has read `samples` samples from all parts.
   double epochs(size_t part, int64_t samples) const;
   Fingerprint fingerprint() const;
 
-  // Samples first_sample onwards, one a row.
+  // Reads `sequences` consecutive samples, starting at first_sample, one into each row.
   Batch read(int64_t first_sample, int64_t sequences) const;
 
  private:

@@ -8,7 +8,7 @@
 
 namespace rwkvtrain {
 
-// What a context is too short for.
+// Counts what packing drops from chats that are longer than the context.
 struct LeftOutOfChats {
   int64_t chats = 0;        // that lose some of their exchanges, or all
   int64_t whole_chats = 0;  // that lose all
@@ -54,7 +54,7 @@ class Packing {
   PackedPool pack(int64_t pool, const Random& shuffle) const;
 
  private:
-  // Hands over what is kept of each document in the pool.
+  // Calls `visit` with the part of each of the pool's documents that is kept.
   LeftOutOfChats visit_pool(int64_t pool, const std::function<void(const Passage&)>& visit) const;
 
   const Corpus& corpus_;

@@ -39,24 +39,26 @@ class Sampler {
 
   int64_t context() const { return context_; }
 
-  // From 1 to `context` targets. Samples count from 0, so the official sampler's j is number + 1.
+  // The row of one sample, with 1 to `context` targets. Samples count from 0, so the official
+  // sampler's j is number + 1.
   virtual Row sample(int64_t number) const = 0;
   virtual int64_t samples_per_epoch() const = 0;
-  // The passes over the data that so many samples make.
+  // The number of passes over the data that `samples` samples make.
   virtual double epochs(int64_t samples) const {
     return static_cast<double>(samples) / static_cast<double>(samples_per_epoch());
   }
 
   // Whether the state is reset where each passage starts.
   virtual bool packs_documents() const { return false; }
-  // Whether a row that reads its own share is back at the start of it.
+  // With Sampling::shares, whether this sample is the first of its row's share of the data.
   virtual bool starts_share(int64_t /*number*/) const { return false; }
 
-  // The cubic order's; absent in other orders, and when the data is too short to have one.
+  // The prime of the cubic order (RWKV-LM's magic_prime). Absent in other orders, and when the data
+  // is too short to have one.
   virtual std::optional<int64_t> prime() const { return std::nullopt; }
   // One line for the log.
   virtual std::string describe() const = 0;
-  // For the log: what of the data no sample holds. Empty if there is nothing to say.
+  // A log message about the data that no sample includes, or empty if there is nothing to report.
   virtual std::string left_out() const { return ""; }
 
  private:

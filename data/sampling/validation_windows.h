@@ -31,7 +31,8 @@ class ValidationWindows {
   // Windows `first` onwards: `sequences` of them, or fewer at the end.
   Batch batch(int64_t first, int64_t sequences) const;
 
-  // Whether they are just the corpus's first consecutive windows, as in every data version.
+  // Whether the windows are simply the corpus's first consecutive ones, which is the same choice in
+  // every data version.
   bool are_first_of_stream() const { return are_first_of_stream_; }
   // For the log: what no window holds of the sources that are scored whole, for the first few.
   std::vector<std::string> left_out() const;

@@ -13,9 +13,9 @@ struct Batch {
   int64_t context = 0;
   std::vector<int32_t> inputs;   // every one inside the vocabulary, padding too
   std::vector<int32_t> targets;  // kNoTarget where a position does not count
-  // Of packed documents, 1 at each position where one starts. Otherwise empty.
+  // In the packed order, 1 at each position where a document starts. Otherwise empty.
   std::vector<uint8_t> resets;
-  // Where rows carry their state from batch to batch, those that start from zero in this one.
+  // When state is carried from batch to batch: the rows that start from a zero state in this one.
   std::vector<int64_t> restarted_rows;
 };
 

@@ -6,7 +6,7 @@ namespace rwkvtrain {
 
 bool looks_like_llmc_shard(std::string_view bytes);
 
-// For a file of which that is true. Throws InputError.
+// Opens a file that looks_like_llmc_shard accepts. Throws InputError if it is damaged.
 TokenFile open_llmc_shard(const MappedFile& file);
 
 }  // namespace rwkvtrain

@@ -12,7 +12,7 @@
 
 namespace rwkvtrain {
 
-// A mask knows its binidx by the hash of this much of the .bin, followed by the whole .idx.
+// A mask identifies its binidx by a hash of this many bytes of the .bin, then the whole .idx.
 constexpr size_t kMaskHashedBytes = size_t{1} << 20;
 
 // Absent if there is no such file. Throws InputError for a mask that is damaged, or another's.

@@ -23,7 +23,7 @@ class Spool {
   int64_t size() const { return file_bytes_ + std::ssize(buffer_); }
 
   void read(int64_t offset, int64_t count, void* bytes) const;
-  // All of it, in pieces that cut no 8-byte number.
+  // Reads back all the bytes, in pieces that never split an 8-byte number.
   void read_all(const std::function<void(std::string_view)>& take) const;
 
  private:

@@ -16,7 +16,7 @@ class LayerNorm {
   // The operands of this norm over x, with room for its statistics.
   Norm bind(const Pass& pass, const Tensor& x) const;
 
-  // Returns what NormBackward needs.
+  // Runs the norm, and returns what NormBackward needs.
   Norm forward(const Pass& pass, const Tensor& x, const Tensor& out) const;
 
  private:

@@ -7,7 +7,7 @@
 
 namespace rwkvtrain::check {
 
-// What the CPU has for a check.
+// The time, threads and memory that a check may use on the CPU.
 struct Budget {
   double seconds = 60;
   int threads = 1;

@@ -20,7 +20,7 @@ constexpr int64_t kCheckpointFormat = 2;
 constexpr int64_t kMaxManifestBytes = int64_t{4} << 20;
 constexpr int kMaxManifestDepth = 8;
 
-// Says what is wrong with a checkpoint, but not which one it is.
+// The error for a damaged checkpoint. Its message gives the damage, but not the checkpoint's path.
 class DamagedCheckpoint : public InputError {
  public:
   using InputError::InputError;

@@ -28,7 +28,7 @@ class Saver {
   // update can ruin the weights and leave them finite, which the next step is the first to show.
   void report_step(bool sound, int64_t keep_at_least = 1);
 
-  // Waits for the disk.
+  // Waits until the save in progress is on the disk.
   void finish();
 
  private:

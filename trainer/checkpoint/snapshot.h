@@ -12,7 +12,8 @@ namespace rwkvtrain {
 // rows carry, cut into named tensors.
 class Snapshot {
  public:
-  // Takes the memory, which for a GPU is slow. It may run beside other work on the backend.
+  // Allocates the host memory, which is slow for a GPU. It may run beside other work on the
+  // backend.
   explicit Snapshot(Learner& learner);
 
   // Copies the learner as it is now.

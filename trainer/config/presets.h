@@ -18,7 +18,7 @@ std::string preset_names();  // with commas between them
 
 const Preset* find_preset(std::string_view name);  // null if there is none
 
-// The preset that CONFIG means. Null if there is none, or a file of that name is in the way.
+// The preset that a CONFIG argument names. Null if there is none, or if a file has that name.
 const Preset* preset_for(const std::string& config);
 
 }  // namespace rwkvtrain

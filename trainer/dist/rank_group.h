@@ -36,7 +36,7 @@ class RankGroup {
   bool leads() const { return ranks_.own == 0; }
   ControlPlane* control_plane() const { return plane_; }
 
-  // In the order of the ranks.
+  // Returns every rank's bytes, in rank order.
   std::vector<std::string> all_gather(std::string bytes, Channel channel = Channel::Training);
   std::vector<double> all_gather(double value);
 

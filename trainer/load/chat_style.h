@@ -33,7 +33,7 @@ std::string chat_style_after_training(const ModelFile* loaded, bool data_has_los
 constexpr std::string_view kAskForReasoning = " <think";
 constexpr std::string_view kSkipReasoning = " <think></think>\n";
 
-// One of those two, or nothing.
+// Returns kAskForReasoning, kSkipReasoning or an empty string, as the style and `think` require.
 std::string_view reply_opening(ChatStyle style, bool think);
 
 }  // namespace rwkvtrain

@@ -10,11 +10,11 @@
 
 namespace rwkvtrain {
 
-// In the weights of an exported Hugging Face folder.
+// These three are in the weights file of an exported Hugging Face folder.
 constexpr const char* kExportMark = kOwnExportKey;
 constexpr const char* kByteTokenizerMark = "rwkvtrain_byte_tokenizer";
 constexpr const char* kExportedFilesMark = "rwkvtrain_files";  // the other files and their hashes
-// In a file that stands alone.
+// These two are in a single exported file and in the output of `check --dump`.
 constexpr const char* kExportedFileMark = "rwkvtrain_export_file";
 constexpr const char* kCheckDumpMark = "rwkvtrain_check_dump";
 

@@ -31,7 +31,8 @@ void require_no_bytes(const Corpus& corpus, int64_t vocab_size, const std::strin
 // gone. Refuses another vocabulary.
 std::string resumed_tokenizer(const Config& config, const Manifest& checkpoint);
 
-// For the manifest. Refuses a tokenizer that is broken or too large for the model.
+// The hash of the config's tokenizer, for the manifest. Refuses a tokenizer that is broken or too
+// large for the model.
 std::optional<uint64_t> vocabulary_hash(const Config& config, int64_t vocab_size);
 
 // Writes the copy into run.dir, under a name that no other file there has.

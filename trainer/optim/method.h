@@ -33,7 +33,7 @@ struct UpdateStep {
   int64_t number = 1;         // counts from 1
 };
 
-// A method at work on its parameters.
+// Applies one Method to the parameters that it updates on this rank.
 class Updater {
  public:
   virtual ~Updater() = default;

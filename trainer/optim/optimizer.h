@@ -18,13 +18,13 @@ class Optimizer {
  public:
   explicit Optimizer(const Weights& weights, OptimizerKind kind = OptimizerKind::AdamW);
 
-  // Of the gradients that this rank owns. The sum over all ranks is the square of the gradient's
-  // norm. Waits for the device.
+  // The sum of squares of the gradients that this rank owns. Its sum over all ranks is the square
+  // of the gradient's norm. Waits for the device.
   double sum_of_squares();
   // The norm, for a run with one rank.
   double gradient_norm();
 
-  // Does not wait for the device.
+  // Starts the update, and does not wait for the device.
   void update(const OptimizerSettings& settings, double lr, double gradient_norm);
 
   // What a checkpoint keeps: the slots, and the number of updates, which sets the bias correction.

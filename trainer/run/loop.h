@@ -21,7 +21,7 @@ class TrainingLoop {
   TrainingLoop(const Config& config, const RunData& data, Learner& learner, Snapshot& snapshot,
                Manifest start, bool resumed);
 
-  // Returns with the last step on the disk.
+  // Runs the loop, and returns once the last step's checkpoint is on the disk.
   void run();
 
  private:

@@ -7,7 +7,7 @@
 
 namespace rwkvtrain {
 
-// Tells models apart, whatever their path or file format, from samples of every tensor.
+// A hash of samples of every tensor, which identifies a model whatever its path or file format.
 uint64_t identify(const ModelFile& model);
 
 // The rules for going on from a checkpoint under a config that may have changed. A refusal is an
@@ -27,7 +27,8 @@ class Resumption {
   // `state` says why there is none: "finished".
   void require_same_training(const Config& config, const std::string& state) const;
 
-  // What `auto` should choose again, where that still makes sense.
+  // The checkpoint's micro-batch and recompute, and its thread count, for settings left to `auto`
+  // to reuse. Each is absent if it no longer applies.
   std::optional<PassShape> pass_shape(const Config& config, const DeviceInfo& device,
                                       int ranks) const;
   std::optional<int64_t> threads() const;

@@ -24,7 +24,7 @@ class RunData {
   const std::optional<ValidationWindows>& windows() const { return windows_; }
   std::vector<const Corpus*> corpora() const;  // of training, and then of validation
   bool has_chats() const;
-  // Changes whenever validation losses stop being comparable.
+  // Identifies the validation data. It changes whenever validation losses stop being comparable.
   std::optional<Fingerprint> validation_fingerprint() const;
 
   // Reads the first batch and the validation windows, so that a token outside the vocabulary shows

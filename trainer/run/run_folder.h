@@ -9,9 +9,9 @@
 
 namespace rwkvtrain {
 
-// A run's folder, held against other trainers. What it has is not changed until `begin`, so that
-// bad input can be refused with nothing lost, and with no new folder left behind. Rank 0 holds and
-// changes it for all.
+// A run's folder, locked against other trainers. Its contents do not change until `begin`, so that
+// bad input can be refused with nothing lost, and with no new folder left behind. Rank 0 locks and
+// changes it for all ranks.
 class RunFolder {
  public:
   // Throws InputError when another trainer holds it, or when it has only damaged checkpoints.
@@ -24,7 +24,7 @@ class RunFolder {
   void share();
 
   std::filesystem::path text_tokens() const { return path_ / "tokens"; }
-  // Where the run goes on from.
+  // The checkpoint that the run resumes from, if there is one.
   const std::optional<Checkpoint>& checkpoint() const { return found_.newest_intact; }
   const std::vector<Damage>& damaged() const { return found_.damaged; }
 

@@ -3,7 +3,7 @@
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/step/learner.h"
 
-// Judges steps. Its state is in Progress, so that a resumed run skips the same ones.
+// Decides which steps are skipped. Its state is in Progress, so a resumed run skips the same ones.
 
 namespace rwkvtrain {
 

@@ -9,13 +9,14 @@
 
 namespace rwkvtrain {
 
-// What a config asks of one of so many ranks.
+// The memory plan's request for one rank, when the config runs on `ranks` ranks.
 PlanRequest plan_request(const Config& config, int ranks = 1);
 
 // The size of a checkpoint's weights and optimizer state.
 int64_t checkpoint_bytes(const LanguageModel& model, OptimizerKind optimizer);
 
-// What a device offers to one of `ranks`: a GPU less NCCL's buffers, or a share of the host.
+// The device with the memory that one rank may use: a GPU's less NCCL's buffers, or the rank's
+// share of the host's.
 DeviceInfo room_for_rank(DeviceInfo device, int ranks, int ranks_on_machine);
 
 // plan_memory for a run that saves: on the CPU, the snapshot takes from the same memory. What
@@ -23,13 +24,14 @@ DeviceInfo room_for_rank(DeviceInfo device, int ranks, int ranks_on_machine);
 MemoryPlan plan_training(const DeviceInfo& device, const LanguageModel& model,
                          const PlanRequest& request, const std::optional<PassShape>& earlier = {});
 
-// require_fit, likewise.
+// require_fit for a run that saves: on the CPU, the checkpoint's snapshot must fit too.
 void require_training_fit(const MemoryPlan& plan, const DeviceInfo& device);
 
 // Throws InputError where `auto` has led the ranks to different kinds of device or precisions.
 void require_same_device(RankGroup& group, const DeviceInfo& device);
 
-// The most modest of the ranks' plans, whose free memory may differ. All get the same.
+// Returns one plan for all ranks, whose free memory may differ: the smallest of their
+// micro-batches, with recompute if any rank chose it.
 MemoryPlan agree_on_plan(RankGroup& group, const DeviceInfo& device, const LanguageModel& model,
                          PlanRequest request, const MemoryPlan& own);
 

@@ -10,10 +10,11 @@
 
 namespace rwkvtrain {
 
-// Whether the name is taken, be it by a link that leads nowhere.
+// Whether anything exists at this path, even a dangling symbolic link.
 bool is_taken(const std::filesystem::path& path);
 
-// For metrics.jsonl, metrics.earlier.jsonl or else the first metrics.earlier-N.jsonl that is free.
+// An unused name for a backup. For metrics.jsonl it is metrics.earlier.jsonl, or else the first
+// free metrics.earlier-N.jsonl.
 std::filesystem::path earlier_name(const std::filesystem::path& path);
 
 // Copies a file that is about to be changed to its earlier_name, and logs that with the reason.
