@@ -30,9 +30,9 @@ class PackedPool {
 
   int64_t context_;
   Random shuffle_;
-  std::vector<Passage> long_texts_;        // the parts of them that fill whole rows
-  std::vector<int64_t> text_row_ends_{0};  // the rows before each of those, and then of all
-  std::vector<Passage> passages_;          // of the other rows, row by row
+  std::vector<Passage> long_texts_;        // texts that fill at least one row
+  std::vector<int64_t> text_row_ends_{0};  // running total of the rows that those fill
+  std::vector<Passage> passages_;          // the contents of all other rows, row by row
   std::vector<int64_t> row_starts_{0};
 };
 

@@ -16,11 +16,11 @@ namespace rwkvtrain {
 namespace {
 
 std::string bandwidth(double bytes_per_second) {
-  return formatted("{:.0f}", bytes_per_second * 1e-9) + " GB/s";
+  return formatted("{:.0f} GB/s", bytes_per_second * 1e-9);
 }
 std::string flop_rate(double per_second) {
-  if (per_second < 1e12) return formatted("{:.0f}", per_second * 1e-9) + " GFLOP/s";
-  return formatted("{:.2f}", per_second * 1e-12) + " TFLOP/s";
+  if (per_second < 1e12) return formatted("{:.0f} GFLOP/s", per_second * 1e-9);
+  return formatted("{:.2f} TFLOP/s", per_second * 1e-12);
 }
 
 std::string operations_table(const BenchmarkResult& result, const DeviceRates& device) {

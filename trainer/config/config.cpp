@@ -271,7 +271,7 @@ void warn_of_odd_settings(const Config& config, const ModelSpec& spec) {
   }
   if (config.optimizer.lr_final > config.optimizer.lr) {
     log_warning(
-        "optimizer.lr_final ({}) is above optimizer.lr ({}), so the learning rate will rise",
+        "optimizer.lr_final ({:g}) is above optimizer.lr ({:g}), so the learning rate will rise",
         config.optimizer.lr_final, config.optimizer.lr);
   }
 }

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "base/files.h"
+#include "base/text_file.h"
 #include "trainer/config/presets.h"
 
 namespace rwkvtrain {
@@ -50,43 +51,29 @@ std::string read_bytes(const std::string& file) {
   return bytes;
 }
 
-// Carriage return as the file encodes it. yaml-cpp decodes UTF-16 itself, by the same mark.
-std::string_view carriage_return_in(std::string_view bytes) {
-  using namespace std::string_view_literals;
-  return bytes.starts_with("\xff\xfe")   ? "\r\0"sv
-         : bytes.starts_with("\xfe\xff") ? "\0\r"sv
-                                         : "\r"sv;
-}
-
 }  // namespace
 
 std::string read_config_text(const std::string& file) {
-  std::string bytes = read_bytes(file);
-  const std::string_view cr = carriage_return_in(bytes);
-  if (cr.size() == 1 && bytes.find('\0') != std::string::npos) {
+  TextDecoder decoder(file);
+  const std::string bytes = read_bytes(file);
+  std::string text(decoder.decode(bytes));
+  text += decoder.decode({});
+  decoder.finish();
+  if (text.find('\0') != std::string::npos) {
     throw InputError("{} is not a text file. Give a YAML config, such as configs/small.yaml", file);
   }
-  // yaml-cpp 0.7 knows LF and CRLF, but reads a lone CR as part of a value or a comment.
-  std::string lf(cr);
-  std::replace(lf.begin(), lf.end(), '\r', '\n');
-  for (size_t at = 0; at < bytes.size(); at += cr.size()) {
-    if (bytes.compare(at, cr.size(), cr) == 0 &&
-        bytes.compare(at + cr.size(), lf.size(), lf) != 0) {
-      bytes.replace(at, lf.size(), lf);
+  // YAML allows two things that yaml-cpp 0.7 gets wrong: a lone CR as a line's end, and a tab on a
+  // blank line or before a comment. After spaces, a # may be inside a value of several lines.
+  std::ranges::replace(text, '\r', '\n');
+  for (size_t line = 0; line < text.size();
+       line = std::min(text.find('\n', line), text.size()) + 1) {
+    const size_t content = std::min(text.find_first_not_of(" \t", line), text.size());
+    if (content == text.size() || text[content] == '\n' ||
+        (text[content] == '#' && text[line] == '\t')) {
+      std::replace(text.data() + line, text.data() + content, '\t', ' ');
     }
   }
-  // It also refuses a tab on a blank line or before a comment, which YAML allows.
-  for (size_t line = 0; line < bytes.size();
-       line = std::min(bytes.find('\n', line), bytes.size()) + 1) {
-    const size_t content =
-        std::min(bytes.find_first_not_of(std::string_view(" \t\0", 3), line), bytes.size());
-    const char first = content < bytes.size() ? bytes[content] : '\n';
-    // After spaces, a # may be inside a value of several lines.
-    if (first == '\n' || first == '\r' || (first == '#' && bytes[line] != ' ')) {
-      std::replace(bytes.data() + line, bytes.data() + content, '\t', ' ');
-    }
-  }
-  return bytes;
+  return text;
 }
 
 std::string hint_at_stray_characters(const std::string& text) {

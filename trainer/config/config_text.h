@@ -7,8 +7,8 @@ namespace rwkvtrain {
 
 constexpr int64_t kMaxConfigBytes = int64_t{1} << 20;
 
-// The bytes of a config file, a pipe or a preset, for yaml-cpp to decode. Throws InputError if the
-// file is missing, too large or not text.
+// A config file, a pipe or a preset, as UTF-8. Throws InputError if the file is missing, too large
+// or not text.
 std::string read_config_text(const std::string& file);
 
 // For the message about a config that was refused: names the first line with a tab, a no-break

@@ -74,10 +74,10 @@ class DocumentSurvey final : public YAML::EventHandler {
   std::map<YAML::anchor_t, int64_t> anchored_bytes_;
 };
 
-// yaml-cpp lets a quote run to the end of the text if that ends with a line break. Two more bytes
-// are a character in UTF-16 too, and make it notice.
+// yaml-cpp lets a quote run to the end of the text if that ends with a line break. One more
+// character makes it notice.
 bool has_unclosed_quote(const std::string& text) {
-  std::istringstream stream(text + "##");
+  std::istringstream stream(text + "#");
   try {
     DocumentSurvey survey;
     YAML::Parser(stream).HandleNextDocument(survey);

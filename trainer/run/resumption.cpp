@@ -104,12 +104,15 @@ void Resumption::require_same_training(const Config& config, const std::string& 
   const std::vector<Difference> changes = training_changes(saved_, config);
   const bool has_new_base = holds_other_weights(config.model.load, checkpoint_.manifest.provenance);
   if (changes.empty() && !has_new_base) return;
+  const std::string new_base = has_new_base
+                                   ? formatted("{}model.load ({}) now holds other weights",
+                                               changes.empty() ? "" : "; ", config.model.load)
+                                   : "";
   throw InputError(
       "the run in {} is already {}, at step {}, and was trained with other settings: {}. Choose "
       "another run.dir for a new run, or give this one more steps",
       config.run.dir, state, checkpoint_.manifest.progress.step,
-      has_new_base ? formatted("model.load ({}) now holds other weights", config.model.load)
-                   : describe_changes(changes));
+      describe_changes(changes) + new_base);
 }
 
 std::optional<PassShape> Resumption::pass_shape(const Config& config, const DeviceInfo& device,
