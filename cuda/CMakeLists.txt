@@ -36,6 +36,15 @@ if(bf16_architectures)
   target_link_libraries(rwkvtrain_cuda PRIVATE CUDA::cublasLt)
 endif()
 
+# wgmma needs the 90a target, whose code runs on Hopper alone, so only these kernels get it.
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90a?(-real)?(;|$)"
+   AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.5)
+  file(GLOB sm90_kernels CONFIGURE_DEPENDS sm90/*.cu)
+  add_library(rwkvtrain_sm90 OBJECT ${sm90_kernels})
+  set_target_properties(rwkvtrain_sm90 PROPERTIES CUDA_ARCHITECTURES 90a-real)
+  target_sources(rwkvtrain_cuda PRIVATE $<TARGET_OBJECTS:rwkvtrain_sm90> sm90/tensor_map.cpp)
+endif()
+
 set(names ${CMAKE_CUDA_ARCHITECTURES})
 list(TRANSFORM names REPLACE "^(.+)-virtual$" "compute_\\1")
 list(TRANSFORM names REPLACE "^([0-9][0-9a-z]+)(-real)?$" "sm_\\1")
@@ -44,3 +53,5 @@ set_source_files_properties(runtime/card_search.cpp PROPERTIES
                             COMPILE_DEFINITIONS RWKVTRAIN_CUDA_ARCHITECTURES="${names}")
 set_source_files_properties(runtime/backend.cpp PROPERTIES
                             COMPILE_DEFINITIONS RWKVTRAIN_HAS_BF16=$<TARGET_EXISTS:rwkvtrain_sm80>)
+set_property(SOURCE runtime/backend.cpp runtime/card_search.cpp APPEND PROPERTY
+             COMPILE_DEFINITIONS RWKVTRAIN_HAS_SM90=$<TARGET_EXISTS:rwkvtrain_sm90>)

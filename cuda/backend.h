@@ -13,17 +13,21 @@
 namespace rwkvtrain::cuda {
 
 // The folders of kernels, oldest first. As a setting, it names the newest that may be used.
-enum class KernelFamily { Portable, Sm80 };
-constexpr KernelFamily kNewestKernels = KernelFamily::Sm80;
+enum class KernelFamily { Portable, Sm80, Sm90 };
+constexpr KernelFamily kNewestKernels = KernelFamily::Sm90;
 
 struct Card {
   std::string name;
   int capability = 0;        // 90 for sm_90
   int64_t memory_bytes = 0;  // free memory, less the CUDA context and kReservedBytes
+  bool sm90_built = true;    // whether this build has cuda/sm90; a plan for a named card assumes so
 
   bool has_bf16() const { return capability >= 80; }
   bool has_fp8() const { return capability >= 89; }
-  bool runs(KernelFamily family) const { return family == KernelFamily::Portable || has_bf16(); }
+  bool runs(KernelFamily family) const {
+    if (family == KernelFamily::Sm90) return capability == 90 && sm90_built;
+    return family == KernelFamily::Portable || has_bf16();
+  }
 };
 
 struct CardSearch {

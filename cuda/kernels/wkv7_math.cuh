@@ -135,7 +135,9 @@ struct Keys {
   }
 
   // At the floor, the divisor is a constant. The margin is for the error of rsqrtf.
-  DEVICE bool normalized() const { return to_unit < static_cast<float>(0.99999 / kKeyNormFloor); }
+  static DEVICE bool normalizes(float to_unit) {
+    return to_unit < static_cast<float>(0.99999 / kKeyNormFloor);
+  }
 
   template <class T>
   DEVICE float bonus(const Wkv7Args<T>& wkv, const TokenSlice& slice, const Vec8& r) const {
@@ -147,7 +149,7 @@ struct Keys {
                             const Vec8& d_a, const Vec8& d_b) const {
     const Vec8 d_unit = d_b * rate - d_a;
     const float along_unit = slice.head_sum(unit * d_unit);
-    const Vec8 d_scaled = (d_unit - unit * (normalized() ? along_unit : 0)) * to_unit;
+    const Vec8 d_scaled = (d_unit - unit * (normalizes(to_unit) ? along_unit : 0)) * to_unit;
     const Vec8 k_a = slice.vector(wkv, kKA);
     const Vec8 d_factor = d_key * raw;
     return {d_key * (1 + (rate - 1) * k_a) + d_scaled * slice.vector(wkv, kKK),

@@ -16,8 +16,10 @@ namespace {
 
 // A build for older cards alone leaves out sm80/ and cuBLASLt.
 constexpr bool kHasBf16 = RWKVTRAIN_HAS_BF16;
+constexpr bool kHasSm90 = RWKVTRAIN_HAS_SM90;
 
 constexpr bool is_built(KernelFamily family) {
+  if (family == KernelFamily::Sm90) return kHasSm90;
   return family == KernelFamily::Portable || kHasBf16;
 }
 

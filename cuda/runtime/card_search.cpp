@@ -75,7 +75,7 @@ CardSearch find_card() {
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "asking for the free memory");
   Card card{properties.name, capability,
-            std::max<int64_t>(0, static_cast<int64_t>(free) - kReservedBytes)};
+            std::max<int64_t>(0, static_cast<int64_t>(free) - kReservedBytes), RWKVTRAIN_HAS_SM90};
   // A new card can run a build for old ones, which has no bf16.
   if (card.has_bf16() && code.ptxVersion < 80) {
     card.capability = code.ptxVersion;

@@ -15,6 +15,7 @@
 #include "cuda/sm80/delta.h"
 #include "cuda/sm80/fp8.h"
 #include "cuda/sm80/wkv7.h"
+#include "cuda/sm90/wkv7.h"
 
 // Every kernel of the CUDA backend, one row each. An operation runs on the first row of KernelTable
 // that supports it on the card. The memory plan, the log and the launch all read that same row.
@@ -100,6 +101,15 @@ struct Fp8Scales : PortableKernel<MeasureFp8> {
   static constexpr KernelFamily kBuiltWith = KernelFamily::Sm80;
   static bool takes(DType dtype) { return dtype == DType::BF16; }
   static void launch(const auto& op, const Queue& queue) { measure(op, queue); }
+};
+
+struct FusedWkv7 : Kernel<KernelFamily::Sm90, Wkv7Forward, Wkv7Backward> {
+  static constexpr const char* kName = "sm90 kernels: fused tensor-core recurrence";
+  static bool supports(const auto& op) { return FusedWkv7Layout::supports(op.wkv.shape()); }
+  static KernelMemory memory(const auto& op) {
+    return recurrence_memory(op, FusedWkv7Layout(op.wkv.shape(), nullptr, nullptr));
+  }
+  static void launch(const auto& op, const Queue& queue) { launch_fused(op, queue); }
 };
 
 struct ChunkedWkv7 : Kernel<KernelFamily::Sm80, Wkv7Forward, Wkv7Backward> {
@@ -202,10 +212,10 @@ using WithoutWorkspace =
 }  // namespace rows
 
 // Among the rows for one operation, the fastest comes first.
-using KernelTable = std::tuple<rows::Fp8Products, rows::Products, rows::Fp8Scales,  //
-                               rows::ChunkedWkv7, rows::PortableWkv7,               //
-                               rows::ChunkedDelta, rows::PortableDelta,             //
-                               rows::TiledAttention, rows::PortableAttention,       //
+using KernelTable = std::tuple<rows::Fp8Products, rows::Products, rows::Fp8Scales,      //
+                               rows::FusedWkv7, rows::ChunkedWkv7, rows::PortableWkv7,  //
+                               rows::ChunkedDelta, rows::PortableDelta,                 //
+                               rows::TiledAttention, rows::PortableAttention,           //
                                rows::NormGradient, rows::BiasGradient, rows::ConvolutionGradient,
                                rows::GatedNormGradient, rows::SquareSums, rows::RankTransfers,
                                rows::WithoutWorkspace>;

@@ -137,12 +137,13 @@ DEVICE void prepare_interactions(const ChunkInputs& in, Resets resets, Interacti
 }
 
 // X^T J^T, or X^T J when kBackward, where J = (I - Lb)^-1 and right_side(i) is block i of X^T.
-// Solving block by block lets each block correct the rounding of those before it.
-template <bool kBackward, class RightSide>
-DEVICE Band substitute(const Triangle& lb, RightSide right_side) {
+// `inverse` has J's diagonal blocks. Solving block by block lets each block correct the rounding of
+// those before it.
+template <bool kBackward, class Matrix, class Inverse, class RightSide>
+DEVICE Band substitute(const Matrix& lb, const Inverse& inverse, RightSide right_side) {
   Band solved;
-  const auto coupling = [&](int i, int k) {
-    return kBackward ? flipped_block_of<Operand>(lb, k, i) : block_of<Operand>(lb, i, k);
+  const auto coupling = [](const auto& matrix, int i, int k) {
+    return kBackward ? flipped_block_of<Operand>(matrix, k, i) : block_of<Operand>(matrix, i, k);
   };
 #pragma unroll
   for (int step = 0; step < kBlocks; ++step) {
@@ -151,13 +152,19 @@ DEVICE Band substitute(const Triangle& lb, RightSide right_side) {
 #pragma unroll
     for (int earlier = 0; earlier < step; ++earlier) {
       const int k = kBackward ? kBlocks - 1 - earlier : earlier;
-      sums.add(solved.at[k], coupling(i, k));
+      sums.add(solved.at[k], coupling(lb, i, k));
     }
     Sums result;
-    result.add(sums.rounded(), coupling(i, i));
+    result.add(sums.rounded(), coupling(inverse, i, i));
     solved.at[i] = result.rounded();
   }
   return solved;
+}
+
+// For an Lb whose diagonal blocks have been replaced with J's.
+template <bool kBackward, class RightSide>
+DEVICE Band substitute(const Triangle& lb, RightSide right_side) {
+  return substitute<kBackward>(lb, lb, right_side);
 }
 
 }  // namespace rwkvtrain::cuda

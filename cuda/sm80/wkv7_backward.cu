@@ -37,7 +37,7 @@ struct OutputShared {
 __global__ void __launch_bounds__(kChunkThreads, 4)
     output_backward_kernel(Args args, Layout layout, const Bf16* d_outs) {
   OutputShared& shared = dynamic_shared<OutputShared>();
-  const Chunk chunk(args, layout);
+  const Chunk chunk = Chunk::of_block(args, layout);
   const Args wkv = shared.vectors.stage(args, chunk);
   copy_async<kChunkThreads>(shared.query, layout.query[chunk.index]);
   ptx::commit_copies();
@@ -210,7 +210,7 @@ __global__ void __launch_bounds__(kChunkThreads, 2)
     gradients_kernel(Args args, Layout layout, const Bf16* d_out, Projections<Bf16> d) {
   GradientShared& shared = dynamic_shared<GradientShared>();
   ChunkOperands& x = shared.memory.operands;
-  const Chunk chunk(args, layout);
+  const Chunk chunk = Chunk::of_block(args, layout);
   const Args wkv = shared.vectors.stage(args, chunk);
   stage_inputs(wkv, chunk, x.in, x.mixing);
   chunk.stage(shared.memory.d_v, d_out);

@@ -73,7 +73,7 @@ template <bool kAnyResets>
 __global__ void __launch_bounds__(kChunkThreads, 3)
     summarize_kernel(Args args, Layout layout, Bf16* out) {
   SummaryShared& shared = dynamic_shared<SummaryShared>();
-  const Chunk chunk(args, layout);
+  const Chunk chunk = Chunk::of_block(args, layout);
   const Args wkv = shared.vectors.stage(args, chunk);
   stage_inputs(wkv, chunk, shared.in, shared.mixing);
   ptx::commit_copies();
@@ -129,7 +129,7 @@ struct OutputShared {
 __global__ void __launch_bounds__(kChunkThreads, 4)
     output_kernel(Args args, Layout layout, Bf16* out) {
   OutputShared& shared = dynamic_shared<OutputShared>();
-  const Chunk chunk(args, layout);
+  const Chunk chunk = Chunk::of_block(args, layout);
   const Args wkv = shared.vectors.stage(args, chunk);
   copy_async<kChunkThreads>(shared.state, layout.state[chunk.index]);
   copy_async<kChunkThreads>(shared.query, layout.query[chunk.index]);

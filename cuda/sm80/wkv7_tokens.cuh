@@ -20,7 +20,7 @@ DEVICE Bf16* own_piece(CellTile& saved, int n) {
   return own_piece(reinterpret_cast<Tile&>(saved), n);
 }
 
-// The chunk of a block. Heads vary fastest, so that neighbouring blocks read the same rows.
+// 64 tokens of one head.
 struct Chunk {
   int head;
   int first_row;
@@ -29,17 +29,21 @@ struct Chunk {
   int64_t strip;  // in its partial sums
   int width;
 
-  DEVICE Chunk(const Args& wkv, const Layout& layout) : width(wkv.width) {
+  DEVICE Chunk(const Args& wkv, int chunks, int sequence, int head_index, int number)
+      : head(head_index),
+        first_row(sequence * wkv.time + number * kSize),
+        tokens(min(kSize, wkv.time - number * kSize)),
+        index((int64_t{sequence} * wkv.heads + head) * chunks + number),
+        strip(sequence * chunks + number),
+        width(wkv.width) {}
+
+  // In a grid with a block for each chunk. Heads vary fastest, so that neighbouring blocks read the
+  // same rows.
+  static DEVICE Chunk of_block(const Args& wkv, const Layout& layout) {
     const auto block = static_cast<int>(blockIdx.x);
     const auto chunks = static_cast<int>(layout.chunks);
     const int among_all = block / wkv.heads;
-    const int sequence = among_all / chunks;
-    const int number = among_all % chunks;
-    head = block % wkv.heads;
-    first_row = sequence * wkv.time + number * kSize;
-    tokens = min(kSize, wkv.time - number * kSize);
-    index = (int64_t{sequence} * wkv.heads + head) * chunks + number;
-    strip = among_all;
+    return {wkv, chunks, among_all / chunks, block % wkv.heads, among_all % chunks};
   }
 
   // For use with the arguments that HeadVectors::stage returns.
@@ -267,6 +271,17 @@ struct RunningDecay {
   }
 };
 
+// Writes R', A', B' and K' of the thread's token n, and moves the decay past that token.
+DEVICE void store_scaled_keys(ChunkInputs& in, int n, const Vec8& r, const Keys& keys,
+                              const Vec8& gate, RunningDecay& decay) {
+  store(own_piece(in.a, n), -keys.unit * decay.kept);
+  decay.pass(gate);
+  const Vec8 undone = decay.undone();
+  store(own_piece(in.r, n), r * decay.kept);
+  store(own_piece(in.b, n), keys.unit * keys.rate * undone);
+  store(own_piece(in.k, n), keys.key * undone);
+}
+
 // Turns the staged inputs into R', A', B' and K'. make_keys(n, slice, r, k, rate) returns the Keys
 // of the thread's token n. It holds barriers, and leaves the warps' sums of decay gates in
 // `gate_sums`.
@@ -286,12 +301,7 @@ DEVICE void prepare_keys(const Args& wkv, const Chunk& chunk, ChunkInputs& in, W
     const Vec8 r = load(own_piece(in.r, n));
     const Keys keys =
         make_keys(n, chunk.slice(n), r, load(own_piece(in.k, n)), load(own_piece(in.b, n)));
-    store(own_piece(in.a, n), -keys.unit * decay.kept);
-    decay.pass(gates.take());
-    const Vec8 undone = decay.undone();
-    store(own_piece(in.r, n), r * decay.kept);
-    store(own_piece(in.b, n), keys.unit * keys.rate * undone);
-    store(own_piece(in.k, n), keys.key * undone);
+    store_scaled_keys(in, n, r, keys, gates.take(), decay);
   }
 }
 

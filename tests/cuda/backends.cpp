@@ -3,16 +3,25 @@
 #include "model/cpu/backend.h"
 
 namespace rwkvtrain::test {
+namespace {
+
+bool emulated() { return cuda::build_description() == "emulator"; }
+std::string card_name() { return emulated() ? "Emulated" : "Gpu"; }
+
+}  // namespace
 
 std::vector<Subject> subjects() {
   using cuda::KernelFamily;
-  const bool emulated = cuda::build_description() == "emulator";
-  const std::string card = emulated ? "Emulated" : "Gpu";
+  const std::string card = card_name();
   std::vector<Subject> all{{card + "Fp32", true, DType::F32, KernelFamily::Portable},
                            {card + "Bf16Portable", true, DType::BF16, KernelFamily::Portable},
                            {card + "Bf16Sm80", true, DType::BF16, KernelFamily::Sm80}};
-  if (!emulated) all.push_back({"CpuFp32", false, DType::F32, KernelFamily::Portable});
+  if (!emulated()) all.push_back({"CpuFp32", false, DType::F32, KernelFamily::Portable});
   return all;
+}
+
+Subject sm90_subject() {
+  return {card_name() + "Bf16Sm90", true, DType::BF16, cuda::KernelFamily::Sm90};
 }
 
 void BackendTest::SetUp() {
@@ -25,6 +34,10 @@ void BackendTest::SetUp() {
   const cuda::CardSearch search = cuda::find_card();
   if (!search.card) SKIP_FOR_LACK_OF(Gpu, search.problem);
   if (bf16() && !search.card->has_bf16()) SKIP_FOR_LACK_OF(Gpu, search.card->name + " has no bf16");
+  // Only Hopper runs these, so RWKVTRAIN_REQUIRE=gpu does not ask for them.
+  if (subject.name == sm90_subject().name && !search.card->runs(subject.family)) {
+    GTEST_SKIP() << search.card->name << " does not run these kernels in this build";
+  }
   backend_ = cuda::make_backend(*search.card, subject.dtype, subject.family);
 }
 

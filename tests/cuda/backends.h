@@ -26,6 +26,8 @@ struct Subject {
 };
 
 std::vector<Subject> subjects();
+// For the suites whose operations have kernels in cuda/sm90.
+Subject sm90_subject();
 
 // Skips when the subject needs a card that is not there.
 class BackendTest : public testing::TestWithParam<Subject> {
@@ -40,6 +42,10 @@ class BackendTest : public testing::TestWithParam<Subject> {
 
 #define INSTANTIATE_FOR_BACKENDS(Suite)                                    \
   INSTANTIATE_TEST_SUITE_P(Backends, Suite, testing::ValuesIn(subjects()), \
+                           [](const auto& each) { return each.param.name; })
+
+#define INSTANTIATE_FOR_SM90(Suite)                                        \
+  INSTANTIATE_TEST_SUITE_P(Hopper, Suite, testing::Values(sm90_subject()), \
                            [](const auto& each) { return each.param.name; })
 
 }  // namespace rwkvtrain::test

@@ -159,6 +159,7 @@ TEST_P(WholeModel, FrozenParametersLeaveTheOtherGradientsTheSameBits) {
 }
 
 INSTANTIATE_FOR_BACKENDS(WholeModel);
+INSTANTIATE_FOR_SM90(WholeModel);
 
 }  // namespace
 }  // namespace rwkvtrain::test

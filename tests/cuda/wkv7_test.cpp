@@ -12,6 +12,7 @@ struct Case {
   bool first_layer = false;
   bool carried = true;  // from a random, and so non-symmetric, state
   int64_t reset_every = 0;
+  int64_t only_reset = -1;  // a row
   double lowest_w0 = -6;
   double highest_w0 = 2;
   // With few tokens in the state, y is nearly (r . k) v, and where r . k is near zero the GroupNorm
@@ -51,6 +52,10 @@ std::vector<Op> wkv7_ops(Operands& make, const Case& c) {
                           .r_k = make.vector(width, -0.3, 0.3),
                           .norm_weight = make.vector(width, 0.5, 1.5),
                           .norm_bias = make.vector(width, -0.3, 0.3)}};
+  if (c.only_reset >= 0) {
+    wkv.sequences.resets =
+        make.of(DType::U8, rows, 1, [&](int64_t row) { return row == c.only_reset ? 1 : 0; });
+  }
   wkv.saved = make.bytes(make.backend().info().workspace_sizes->wkv7_saved_bytes(wkv.shape()));
   const Wkv7Projections d{output(), output(), output(),
                           output(), output(), c.first_layer ? Tensor() : output(),
@@ -71,7 +76,7 @@ class Wkv7Operation : public OperationTest {
 };
 
 TEST_P(Wkv7Operation, AtEveryLengthAroundTheSegmentsAndChunks) {
-  for (const int64_t time : {1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 128}) {
+  for (const int64_t time : {1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 128, 256}) {
     SCOPED_TRACE(formatted("length {}", time));
     expect_case({.time = time, .heads = 1});
   }
@@ -91,6 +96,14 @@ TEST_P(Wkv7Operation, ForASingleToken) {
 
 TEST_P(Wkv7Operation, OverALongSequence) {
   expect_case({.sequences = 1, .time = 1000, .heads = 1});
+}
+
+// Beyond 256 tokens, the sm90 kernels take only batches with many heads. This one has more of them
+// than the card has multiprocessors.
+TEST_P(Wkv7Operation, OverManyLongHeads) {
+  if (GetParam().name != "GpuBf16Sm90") GTEST_SKIP() << "for the sm90 kernels, on a card";
+  expect_case({.sequences = 7, .time = 461, .heads = 19});
+  expect_case({.sequences = 5, .time = 777, .heads = 13, .reset_every = 150, .aligned = true});
 }
 
 TEST_P(Wkv7Operation, AtEveryHeadSize) {
@@ -115,6 +128,13 @@ TEST_P(Wkv7Operation, WithResets) {
   }
 }
 
+TEST_P(Wkv7Operation, WithResetsAtTheEdgesOfChunks) {
+  for (const int64_t place : {0, 31, 32, 63, 64, 129}) {
+    SCOPED_TRACE(formatted("a reset at {}", place));
+    expect_case({.sequences = 1, .time = 130, .heads = 1, .only_reset = place, .aligned = true});
+  }
+}
+
 TEST_P(Wkv7Operation, WithTheSlowestDecay) {
   expect_case({.heads = 1, .lowest_w0 = -14, .highest_w0 = -12});
 }
@@ -134,6 +154,45 @@ TEST_P(Wkv7Operation, WithOneTokenRepeated) {
 TEST_P(Wkv7Operation, WithKeysOfZeroLength) { expect_case({.time = 20, .zero_keys = true}); }
 
 INSTANTIATE_FOR_BACKENDS(Wkv7Operation);
+INSTANTIATE_FOR_SM90(Wkv7Operation);
+
+std::shared_ptr<const WorkspaceSizes> sizes_on(const cuda::Card& card) {
+  return cuda::describe_device(card, DType::BF16, cuda::kNewestKernels).workspace_sizes;
+}
+
+Wkv7 of_shape(int64_t sequences, int64_t time, int64_t heads) {
+  return {.sequences = {sequences, time},
+          .head_size = 64,
+          .in = {.r = Tensor(nullptr, DType::BF16, sequences * time, heads * 64)}};
+}
+
+TEST(Wkv7Choice, TakesTheSm90KernelsOnHopperUnlessFewLongHeadsNeedTheSplitOverTime) {
+  const auto family = [](const cuda::Card& card, const Wkv7& wkv) {
+    return sizes_on(card)->kernels(Wkv7Forward{wkv}).substr(0, 4);
+  };
+  cuda::Card hopper = cuda::card_named("h100");
+  EXPECT_EQ(family(hopper, of_shape(8, 4096, 16)), "sm90");
+  EXPECT_EQ(family(hopper, of_shape(1, 203, 2)), "sm90");
+  EXPECT_EQ(family(hopper, of_shape(1, 32768, 16)), "sm80");
+  EXPECT_EQ(family(cuda::card_named("a100"), of_shape(8, 4096, 16)), "sm80");
+  EXPECT_EQ(family({"a later card", 100}, of_shape(8, 4096, 16)), "sm80");
+  hopper.sm90_built = false;
+  EXPECT_EQ(family(hopper, of_shape(8, 4096, 16)), "sm80");
+}
+
+// A batch's last micro-batch may be short, and so run on other kernels than were planned for.
+TEST(Wkv7Choice, NeverNeedsMoreMemoryForFewerSequences) {
+  const auto sizes = sizes_on(cuda::card_named("h100"));
+  for (const int64_t heads : {1, 12, 16, 40, 64}) {
+    for (int64_t sequences = 1; sequences < 130; ++sequences) {
+      const Wkv7 fewer = of_shape(sequences, 512, heads);
+      const Wkv7 more = of_shape(sequences + 1, 512, heads);
+      EXPECT_LE(sizes->wkv7_saved_bytes(fewer.shape()), sizes->wkv7_saved_bytes(more.shape()));
+      EXPECT_LE(sizes->workspace_bytes(Wkv7Backward{fewer}),
+                sizes->workspace_bytes(Wkv7Backward{more}));
+    }
+  }
+}
 
 }  // namespace
 }  // namespace rwkvtrain::test

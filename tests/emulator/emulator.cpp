@@ -25,7 +25,6 @@ namespace emulator {
 namespace {
 
 constexpr size_t kMaxThreads = 1024;
-constexpr size_t kMaxSharedBytes = size_t{99} << 10;
 constexpr size_t kStackWords = 8192 + 40;  // off a power of two, to spread stacks over the cache
 
 enum class Status { Ready, AtExchange, AtBarrier, Finished };
@@ -40,8 +39,8 @@ struct Fiber {
   std::deque<Copies> committed_copies;
 };
 
-struct alignas(128) SharedLine {
-  std::array<char, 128> bytes;
+struct alignas(1024) SharedLine {
+  std::array<char, 1024> bytes;
 };
 
 struct Machine {
@@ -78,11 +77,6 @@ void start_fiber(unsigned thread) {
   fiber.committed_copies.clear();
 }
 
-[[noreturn]] void fail(const char* what) {
-  std::fprintf(stderr, "emulator: %s\n", what);
-  std::abort();
-}
-
 // Runs a warp to the block's next barrier. Returns whether any of it is still alive.
 bool run_warp(unsigned warp) {
   for (;;) {
@@ -113,12 +107,16 @@ void run_block(bool last_warp_first) {
 
 }  // namespace
 
+void fail(const char* what) {
+  std::fprintf(stderr, "emulator: %s\n", what);
+  std::abort();
+}
+
 void run_grid(dim3 blocks, dim3 threads, size_t shared_bytes, const std::function<void()>& kernel) {
   if (threads.x == 0 || threads.x % 32 != 0 || threads.x > kMaxThreads || threads.y != 1) {
     fail("a block must be one to 32 whole warps in a line");
   }
   if (blocks.x == 0 || blocks.y == 0 || blocks.y > 65535) fail("an impossible grid");
-  if (shared_bytes > kMaxSharedBytes) fail("more shared memory than an RTX 3090 or 4090 allows");
   gridDim = blocks;
   blockDim = threads;
   machine.kernel = &kernel;
@@ -129,7 +127,12 @@ void run_grid(dim3 blocks, dim3 threads, size_t shared_bytes, const std::functio
   machine.kernel = nullptr;
 }
 
-void* dynamic_shared_memory() { return machine.shared.data(); }
+void* dynamic_shared_memory(size_t allowed_bytes) {
+  if (machine.shared.size() * sizeof(SharedLine) > allowed_bytes) {
+    fail("more shared memory than some card that runs this kernel allows");
+  }
+  return machine.shared.data();
+}
 
 void wait_for_block() { pause(Status::AtBarrier); }
 

@@ -23,7 +23,10 @@ namespace emulator {
 
 void run_grid(dim3 blocks, dim3 threads, size_t shared_bytes, const std::function<void()>& kernel);
 
-void* dynamic_shared_memory();
+[[noreturn]] void fail(const char* what);
+
+// The default is what an RTX 3090 or 4090 allows.
+void* dynamic_shared_memory(size_t allowed_bytes = size_t{99} << 10);
 void wait_for_block();
 
 // Each lane offers a value, and sees those of its whole warp until its next exchange.

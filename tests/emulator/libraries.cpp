@@ -66,7 +66,7 @@ std::function<void()> capture_graph(cudaStream_t /*stream*/, const std::function
   return work;
 }
 
-CardSearch find_card() { return {Card{"emulator", 89, int64_t{1} << 32}, true, ""}; }
+CardSearch find_card() { return {Card{"emulator", 90, int64_t{1} << 32}, true, ""}; }
 
 std::string build_description() { return "emulator"; }
 

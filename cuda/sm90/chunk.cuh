@@ -1,0 +1,85 @@
+#pragma once
+
+#include "cuda/sm80/wkv7_tokens.cuh"
+#include "cuda/sm90/warpgroup.cuh"
+#include "cuda/sm90/wkv7_layout.h"
+
+// What the fused forward and backward kernels share. A block takes one head of one sequence, and
+// walks through its chunks.
+
+namespace rwkvtrain::cuda {
+
+using SavedChunk = FusedWkv7Layout::SavedChunk;
+using TokenSums = FusedWkv7Layout::TokenSums;
+
+static_assert(kMappedTileBytes == sizeof(Tile));
+
+inline TensorMap map_tiles(const Wkv7& wkv, const Tensor& activation) {
+  return map_tiles(activation.data, wkv.sequences.count, wkv.sequences.time, wkv.in.r.cols);
+}
+
+// The head of a block. Heads vary fastest, so that neighbouring blocks read the same rows.
+struct Head {
+  int sequence, head, chunks;
+
+  DEVICE Head(const Args& wkv, const FusedWkv7Layout& layout)
+      : sequence(static_cast<int>(blockIdx.x) / wkv.heads),
+        head(static_cast<int>(blockIdx.x) % wkv.heads),
+        chunks(static_cast<int>(layout.chunks)) {}
+
+  DEVICE Chunk chunk(const Args& wkv, int number) const {
+    return {wkv, chunks, sequence, head, number};
+  }
+  DEVICE TileCorner corner(int number) const { return {head * kSize, number * kSize, sequence}; }
+  DEVICE SavedChunk& saved(const FusedWkv7Layout& layout, int number) const {
+    return layout.saved[int64_t{blockIdx.x} * chunks + number];
+  }
+  // In the tensors of initial and final states.
+  static DEVICE int64_t state_index(int value, int key) {
+    return (int64_t{blockIdx.x} * kSize + value) * kSize + key;
+  }
+};
+
+// Sets of a chunk's tokens, a bit for each.
+
+DEVICE uint64_t seeing_incoming_state(Resets resets) { return ~resets.bits & (resets.bits - 1); }
+
+DEVICE uint64_t reaching_outgoing_state(Resets resets) {
+  return ~uint64_t{0} << resets.start_of(kSize - 1);
+}
+
+// Those that act on a token: up to the one before it when `strict`, or else up to itself.
+DEVICE uint64_t acting_on(int token, bool strict, Resets resets) {
+  const uint64_t end = uint64_t{strict ? 1U : 2U} << token;
+  return (end - 1) & ~uint64_t{0} << resets.start_of(token);
+}
+
+// Zeroes the sums of tokens that are not in a set. Each column is a token, or with kPaired, a row
+// of a TilePair's half.
+template <bool kPaired = false, int kColumns>
+DEVICE void keep_tokens(Accumulator<kColumns>& sums, uint64_t tokens) {
+  const uint64_t own = tokens >> lane_index() % 4 * 2;
+  sums.mask([&](int n) { return (own >> (n / (kPaired ? 8 : 4) * 8 + n % 2) & 1) != 0; });
+}
+
+// A warp's rows of an L matrix when `strict`, or else of an M matrix, from the full product.
+DEVICE Band causal_rows(const Accumulator<kSize>& product, int band, bool strict, Resets resets) {
+  const int token = 16 * band + ptx::unhoisted(Sums::row(0));
+  return masked(rounded(product), acting_on(token, strict, resets),
+                acting_on(token + 8, strict, resets));
+}
+
+// FusedWkv7Layout::Recall, as it lies in shared memory.
+struct InverseBlocks : FusedWkv7Layout::InverseBlocks {};
+
+struct Recall {
+  Tile state;
+  InverseBlocks inverse;
+};
+static_assert(sizeof(Recall) == sizeof(FusedWkv7Layout::Recall));
+
+DEVICE int cell_row(const InverseBlocks&, int i, int /*j*/, int down, int across, int row) {
+  return i * 256 + (2 * down + across) * 64 + row * 8;
+}
+
+}  // namespace rwkvtrain::cuda

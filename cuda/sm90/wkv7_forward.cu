@@ -1,0 +1,354 @@
+#include "cuda/sm90/chunk.cuh"
+#include "cuda/sm90/wkv7.h"
+
+// Warps have two roles. Eight token warps prepare a chunk's operands and finish its outputs. One
+// warpgroup holds the state and does the products, a chunk behind the preparation and a chunk ahead
+// of the finishing.
+
+namespace rwkvtrain::cuda {
+namespace {
+
+constexpr int kThreads = kChunkThreads + kWarpgroupThreads;
+
+// The first layer has none of the last two.
+enum Input { kDecay, kK, kRate, kR, kV, kGate, kValueMix, kVFirst, kInputs };
+
+struct Maps {
+  TensorMap inputs[kInputs];
+};
+
+// kPrepared and kMultiplied are two barriers each, for even and odd chunks.
+enum Barrier { kStart, kTokenWarps, kProductWarps, kPrepared, kMultiplied = kPrepared + 2 };
+
+// What the two roles hand each other for one chunk.
+struct alignas(1024) Stage {
+  ChunkInputs in;
+  Tile y;
+  float self[kSize];   // r . k
+  float decay[kSize];  // over the whole chunk
+  WarpSums gate_sums;
+};
+
+struct Shared {
+  Tile inputs[kInputs];
+  Stage stages[2];
+  Tile lb, lk, mb, mk;
+  Recall recall;
+  HeadVectors vectors;
+  ptx::LoadBarrier loaded;
+};
+static_assert(sizeof(Shared) <= kMaxHopperSharedBytes);
+
+DEVICE int input_count(const Args& wkv) { return wkv.mixes_values() ? kInputs : kValueMix; }
+
+// What a thread keeps from a chunk's preparation for its finishing.
+struct Pending {
+  Packed<Bf16> gate[kOwnTokens];
+  float bonus[kOwnTokens];
+};
+
+// Writes a number for each of the thread's two tokens.
+DEVICE void put_own(float (&by_token)[kSize], float first, float second) {
+  if (channel_group() == 0) *reinterpret_cast<float2*>(by_token + own_token(0)) = {first, second};
+}
+
+// Turns the loaded inputs into R', A', B', K' and V. Calls reload() once all have been read.
+template <class Reload>
+DEVICE Pending prepare(const Args& wkv, const Chunk& chunk, Tile (&inputs)[kInputs], Stage& stage,
+                       TokenSums& saved, Reload reload) {
+  Packed<Bf16> raw[kOwnTokens][kInputs] = {};
+#pragma unroll
+  for (int i = 0; i < kInputs; ++i) {
+#pragma unroll
+    for (int n = 0; n < kOwnTokens; ++n) {
+      if (i < input_count(wkv)) raw[n][i] = fetch(own_piece(inputs[i], n));
+    }
+  }
+  TokenPair<Vec8> gates = decay_gates(wkv, chunk, {raw[0][kDecay], raw[1][kDecay]});
+  const SumBeyond<false> earlier_gates(stage.gate_sums, gates.first + gates.second);
+  ptx::sync_threads(kTokenWarps, kChunkThreads);
+  reload();
+
+  // Both tokens go through each step together. After a store to shared memory, the vectors would
+  // have to be read again.
+  const TokenSlice slices[] = {chunk.slice(0), chunk.slice(1)};
+  const auto keys_of = [&](int n) {
+    return Keys(wkv, slices[n], raw[n][kK].unpack(), raw[n][kRate].unpack());
+  };
+  const Keys keys[] = {keys_of(0), keys_of(1)};
+  RunningDecay decay(earlier_gates.result());
+  Pending pending;
+  float self[kOwnTokens];
+#pragma unroll
+  for (int n = 0; n < kOwnTokens; ++n) {
+    const Vec8 r = raw[n][kR].unpack();
+    self[n] = slices[n].head_sum(r * keys[n].key);
+    pending.bonus[n] = keys[n].bonus(wkv, slices[n], r);
+    pending.gate[n] = raw[n][kGate];
+    const Values<Bf16> values{raw[n][kV], raw[n][kValueMix], raw[n][kVFirst]};
+    raw[n][kV] = Packed<Bf16>::from(values.mixed(wkv, slices[n]));
+  }
+#pragma unroll
+  for (int n = 0; n < kOwnTokens; ++n) {
+    *reinterpret_cast<Packed<Bf16>*>(own_piece(stage.in.v, n)) = raw[n][kV];
+    store_scaled_keys(stage.in, n, raw[n][kR].unpack(), keys[n], gates.take(), decay);
+  }
+  put_own(stage.self, self[0], self[1]);
+  put_own(saved.to_unit, keys[0].to_unit, keys[1].to_unit);
+  put_own(saved.bonus, pending.bonus[0], pending.bonus[1]);
+  if (own_token(kOwnTokens - 1) == kSize - 1) store(stage.decay + 8 * channel_group(), decay.kept);
+  return pending;
+}
+
+// The GroupNorm, the bonus term and the gate.
+DEVICE void finish(const Args& wkv, const Chunk& chunk, Stage& stage, const Pending& pending,
+                   SavedChunk& saved, Bf16* out) {
+  const auto norm_of = [&](int n) {
+    return GroupNorm(chunk.slice(n), load(own_piece(stage.y, n)));
+  };
+  const GroupNorm norms[] = {norm_of(0), norm_of(1)};
+  Vec8 outputs[kOwnTokens];
+#pragma unroll
+  for (int n = 0; n < kOwnTokens; ++n) {
+    const Vec8 bonus_term = load(own_piece(stage.in.v, n)) * pending.bonus[n];
+    outputs[n] = (norms[n].output(wkv, chunk.slice(n)) + bonus_term) * pending.gate[n].unpack();
+  }
+#pragma unroll
+  for (int n = 0; n < kOwnTokens; ++n) {
+    store(own_piece(saved.standardized, n), norms[n].z);
+    chunk.slice(n).store(out, outputs[n]);
+  }
+  put_own(saved.sums.inverse_deviation, norms[0].inverse_deviation, norms[1].inverse_deviation);
+}
+
+DEVICE void run_token_warps(const Args& args, const FusedWkv7Layout& layout, const Maps& maps,
+                            Shared& shared, Bf16* out) {
+  const Head head(args, layout);
+  const int warp = uniform_warp_index();
+  const auto start_loading = [&](int number) {
+    if (number < head.chunks && warp < input_count(args) && ptx::elect_lane()) {
+      ptx::load_tile(&shared.inputs[warp], maps.inputs[warp], head.corner(number), shared.loaded);
+    }
+  };
+  start_loading(0);
+  const Args wkv = shared.vectors.stage(args, head.chunk(args, 0));
+  ptx::commit_copies();
+  ptx::wait_for_copies<0>();
+  ptx::sync_threads(kTokenWarps, kChunkThreads);
+
+  Pending newest{};
+  for (int number = 0; number <= head.chunks; ++number) {
+    const Pending previous = newest;
+    if (number < head.chunks) {
+      ptx::wait_for_loads(shared.loaded, number);
+      newest = prepare(wkv, head.chunk(wkv, number), shared.inputs, shared.stages[number & 1],
+                       head.saved(layout, number).sums, [&] { start_loading(number + 1); });
+      ptx::publish_shared();
+      ptx::arrive(kPrepared + (number & 1), kThreads);
+    }
+    if (const int done = number - 1; done >= 0) {
+      ptx::sync_threads(kMultiplied + (done & 1), kThreads);
+      finish(wkv, head.chunk(wkv, done), shared.stages[done & 1], previous,
+             head.saved(layout, done), out);
+    }
+  }
+}
+
+// A lane's two neighbouring values of an 8 x 8 cell.
+struct Pair {
+  float low, high;
+
+  // this += factor * cell's row
+  DEVICE void add(float factor, uint32_t row) {
+    low += factor * low_half(row);
+    high += factor * high_half(row);
+  }
+};
+
+// The lane's columns of one row of a cell.
+DEVICE uint32_t row_of(uint32_t cell, int row) {
+  return __shfl_sync(kAllLanes, cell, 4 * row + lane_index() % 4);
+}
+
+// Replaces X with X (I - L)^-1 for a strictly lower cell L, from the last column to the first.
+// Calls solved(column, X's value there) for each.
+template <class Solved>
+DEVICE void solve_cell(Pair& x, uint32_t cell, Solved solved) {
+#pragma unroll
+  for (int pair = 3; pair >= 0; --pair) {
+    const uint32_t odd_row = row_of(cell, 2 * pair + 1);
+    const float odd = __shfl_sync(kAllLanes, x.high, (lane_index() & ~3) + pair);
+    // The lane that has both columns need not wait for the shuffle.
+    const float even =
+        __shfl_sync(kAllLanes, x.low + x.high * low_half(odd_row), (lane_index() & ~3) + pair);
+    x.add(odd, odd_row);
+    if (pair > 0) x.add(even, row_of(cell, 2 * pair));
+    solved(2 * pair + 1, odd);
+    solved(2 * pair, even);
+  }
+}
+
+// (I - L)^-1 for a diagonal block L of Lb, by substitution in fp32. A series in L would overflow
+// when keys repeat.
+DEVICE Block invert(const Block& block) {
+  const int from_diagonal = ptx::unhoisted(Sums::row(0) - Sums::column(0));
+  Pair first{from_diagonal == 0 ? 1.0F : 0.0F, from_diagonal == 1 ? 1.0F : 0.0F};
+  Pair second = first;
+  Pair between{};
+  solve_cell(second, block.pairs[3],
+             [&](int column, float value) { between.add(value, row_of(block.pairs[1], column)); });
+  solve_cell(first, block.pairs[0], [](int, float) {});
+  solve_cell(between, block.pairs[0], [](int, float) {});
+  return {{pack_pair(first.low, first.high), pack_pair(between.low, between.high), 0,
+           pack_pair(second.low, second.high)}};
+}
+
+// Makes Lb, Lk, Mb, Mk and J's diagonal blocks.
+DEVICE void make_interactions(Shared& shared, const Stage& stage, int band, Resets resets) {
+  const ChunkInputs& in = stage.in;
+  Accumulator<kSize> with_b, with_k;
+  const auto start = [&](const Tile& reader) {
+    begin_products();
+    with_b.set(plain(reader), plain(in.b));
+    with_k.set(plain(reader), plain(in.k));
+    ptx::commit_products();
+  };
+  start(in.a);
+  finish_products(with_b, with_k);
+  share_rows(shared.lb, band, causal_rows(with_b, band, true, resets));
+  share_rows(shared.lk, band, causal_rows(with_k, band, true, resets));
+  __syncwarp();
+  const Block diagonal = block_of(shared.lb, band, band);
+  start(in.r);
+  share_block(shared.recall.inverse, band, band, invert(diagonal));
+  finish_products(with_b, with_k);
+  share_rows(shared.mb, band, causal_rows(with_b, band, false, resets));
+  share_rows(shared.mk, band, causal_rows(with_k, band, false, resets));
+
+  // Mk's diagonal comes from before the rounding of R' and K'. After a reset it is all of y, and
+  // the GroupNorm magnifies its error where it is small.
+  __syncwarp();
+  if (const int token = 16 * band + lane_index(); lane_index() < 16) {
+    narrow(row_piece(shared.mk, token, token / 8) + token % 8, stage.self[token]);
+  }
+}
+
+// U = J (A' S^T + Lk V);  Y = R' S^T + Mb U + Mk V;  S = (S + U^T B' + V^T K') diag(decay)
+// U and Y are held transposed, so that a warp has 16 value channels of them as it has of S.
+template <bool kAnyResets>
+DEVICE void advance(Shared& shared, Stage& stage, int band, Resets resets,
+                    Accumulator<kSize>& state) {
+  const ChunkInputs& in = stage.in;
+  Accumulator<kSize> recalled, y;
+  begin_products();
+  recalled.set(plain(shared.recall.state), plain(in.a));
+  y.set(plain(shared.recall.state), plain(in.r));
+  if constexpr (kAnyResets) {
+    ptx::commit_products();
+    finish_products(recalled, y);
+    if (resets.bits != 0) {
+      keep_tokens(recalled, seeing_incoming_state(resets));
+      keep_tokens(y, seeing_incoming_state(resets));
+      state = {};
+    }
+    begin_products(recalled, y);
+  }
+  recalled.add(transposed(in.v), plain(shared.lk));
+  y.add(transposed(in.v), plain(shared.mk));
+  ptx::commit_products();
+  finish_products(recalled, y);
+
+  Band u =
+      substitute<false>(shared.lb, shared.recall.inverse, [&](int i) { return recalled.block(i); });
+  Band lasting_u = u;
+  Band lasting_v = columns_of(in.v, band);
+  if constexpr (kAnyResets) {
+    const uint64_t lasting = reaching_outgoing_state(resets);
+    lasting_u = masked(lasting_u, lasting, lasting);
+    lasting_v = masked(lasting_v, lasting, lasting);
+  }
+  begin_products(u, lasting_u, lasting_v, state);
+  y.add(u, plain(shared.mb));
+  ptx::commit_products();
+  state.add(lasting_u, transposed(in.b));
+  state.add(lasting_v, transposed(in.k));
+  ptx::commit_products();
+  finish_products<1>(y);
+  share_columns(stage.y, band, rounded(y));
+  finish_products(state);
+#pragma unroll
+  for (int n = 0; n < state.kValues; n += 2) {
+    const float2 decay = *reinterpret_cast<const float2*>(stage.decay + state.column(n));
+    state.at[n] *= decay.x;
+    state.at[n + 1] *= decay.y;
+  }
+}
+
+// The state stays in fp32, and only the products' factors are rounded.
+template <bool kAnyResets>
+DEVICE void run_product_warps(const Args& wkv, const FusedWkv7Layout& layout, Shared& shared,
+                              const float* state_in, float* state_out) {
+  const Head head(wkv, layout);
+  const int band = uniform_warp_index() % kBlocks;
+  Accumulator<kSize> state;
+  const auto index = [&](int n) {
+    return Head::state_index(16 * band + state.row(n), state.column(n));
+  };
+#pragma unroll
+  for (int n = 0; n < state.kValues; ++n) state.at[n] = state_in ? state_in[index(n)] : 0;
+
+  for (int number = 0; number < head.chunks; ++number) {
+    Stage& stage = shared.stages[number & 1];
+    SavedChunk& saved = head.saved(layout, number);
+    const Resets resets = head.chunk(wkv, number).resets<kAnyResets>(wkv);
+    ptx::sync_threads(kPrepared + (number & 1), kThreads);
+    share_rows(shared.recall.state, band, rounded(state));
+    make_interactions(shared, stage, band, resets);
+    ptx::publish_shared();
+    ptx::sync_threads(kProductWarps, kWarpgroupThreads);
+    if (band == 0 && ptx::elect_lane()) {
+      ptx::store_bytes(&saved.recall, &shared.recall, sizeof(Recall));
+      saved.sums.resets = resets.bits;
+      saved.sums.unused = 0;
+    }
+    advance<kAnyResets>(shared, stage, band, resets, state);
+    ptx::arrive(kMultiplied + (number & 1), kThreads);
+    ptx::wait_for_stores();
+  }
+
+  if (state_out == nullptr) return;
+#pragma unroll
+  for (int n = 0; n < state.kValues; ++n) state_out[index(n)] = state.at[n];
+}
+
+template <bool kAnyResets>
+__global__ void __launch_bounds__(kThreads, 1)
+    fused_forward_kernel(Args wkv, FusedWkv7Layout layout, const __grid_constant__ Maps maps,
+                         Bf16* out, const float* state_in, float* state_out) {
+  Shared& shared = ptx::tile_aligned_shared<Shared>();
+  if (thread_index() == 0) ptx::initialize(shared.loaded, input_count(wkv));
+  ptx::publish_shared();
+  ptx::sync_threads(kStart, kThreads);
+  if (uniform_warp_index() < kChunkWarps) {
+    run_token_warps(wkv, layout, maps, shared, out);
+  } else {
+    run_product_warps<kAnyResets>(wkv, layout, shared, state_in, state_out);
+  }
+}
+
+}  // namespace
+
+void launch_fused(const Wkv7Forward& op, const Queue& queue) {
+  const Wkv7Shape shape = op.wkv.shape();
+  const Wkv7Projections& in = op.wkv.in;
+  const auto map = [&](const Tensor& activation) { return map_tiles(op.wkv, activation); };
+  const Maps maps{{map(in.decay), map(in.k), map(in.rate), map(in.r), map(in.v), map(in.gate),
+                   map(in.value_mix), map(op.wkv.v_first)}};
+  const Args wkv(op.wkv);
+  launch_kernel(wkv.resets != nullptr ? fused_forward_kernel<true> : fused_forward_kernel<false>,
+                checked_grid(shape.sequences * shape.heads), kThreads, sizeof(Shared), queue.stream,
+                wkv, FusedWkv7Layout(shape, op.wkv.saved.data, nullptr), maps, op.out.as<Bf16>(),
+                op.state_in.as<float>(), op.state_out.as<float>());
+}
+
+}  // namespace rwkvtrain::cuda
