@@ -8,12 +8,12 @@
 #include "base/bytes.h"
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/hub_cache.h"
 #include "data/tokenizer/bpe.h"
 #include "data/tokenizer/token_record.h"
 #include "data/tokenizer/tokenizer_json.h"
 #include "data/tokenizer/trie.h"
 #include "data/tokenizer/vocabulary.h"
-#include "model/io/hugging_face_folder.h"
 
 namespace rwkvtrain {
 namespace {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/files.h"
+#include "base/hub_cache.h"
 #include "model/io/model_tensors.h"
 
 namespace rwkvtrain {
@@ -15,12 +16,6 @@ using Json = nlohmann::json;
 constexpr const char* kIndexSuffix = ".index.json";
 constexpr const char* kAdapterConfig = "adapter_config.json";
 constexpr int kMaxJsonDepth = 32;
-
-// Also true of a broken link, which open_member reports as such.
-bool is_listed(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
 
 MappedFile open_member(const fs::path& path) {
   if (std::error_code error; is_listed(path) && !fs::exists(path, error) && !error) {
@@ -148,23 +143,6 @@ void HuggingFaceConfig::expect(const std::string& key, const std::string& json) 
   throw InputError(
       "{}: {} is {}, and only {} is supported; this variant of the model cannot be loaded",
       path_.string(), key, printable(found->second), json);
-}
-
-fs::path resolve_hub_cache(const fs::path& path) {
-  const fs::path snapshots = path / "snapshots";
-  if (!is_listed(snapshots)) return path;
-  if (is_listed(path / "refs/main")) {
-    const MappedFile reference(path / "refs/main");
-    const std::string_view revision = reference.bytes();
-    return snapshots / revision.substr(0, revision.find_first_of("\r\n"));
-  }
-  // A download of a given commit or tag leaves no refs/main.
-  if (!is_listed(path / "blobs")) return path;
-  std::error_code ignored;
-  const std::vector<fs::path> revisions(fs::directory_iterator(snapshots, ignored), {});
-  if (revisions.size() <= 1) return revisions.empty() ? path : revisions.front();
-  throw InputError("{} holds {} revisions, and none is main; name one of the folders in {}",
-                   path.string(), revisions.size(), snapshots.string());
 }
 
 std::optional<fs::path> find_hugging_face_folder(const fs::path& path) {

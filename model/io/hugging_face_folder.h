@@ -36,9 +36,6 @@ class HuggingFaceConfig {
   std::map<std::string, std::string> values_;  // each as JSON text
 };
 
-// The current snapshot, if `path` is a repository (models--...) in the hub's cache; else `path`.
-std::filesystem::path resolve_hub_cache(const std::filesystem::path& path);
-
 // The folder of a model or of a PEFT adapter that a path stands for: the path itself, its snapshot
 // in the hub's cache, or the folder around a config, an index or a shard. Nothing if there is none.
 std::optional<std::filesystem::path> find_hugging_face_folder(const std::filesystem::path& path);
