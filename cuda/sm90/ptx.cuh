@@ -14,13 +14,9 @@ DEVICE Layout& tile_aligned_shared() {
   return *reinterpret_cast<Layout*>(tile_aligned_bytes);
 }
 
-// Waits until so many threads have synchronized or arrived at one of the block's 16 barriers.
+// Waits until so many threads have reached one of the block's 16 barriers.
 DEVICE void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-
-DEVICE void arrive(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 // True for one lane of the warp, and always the same one.

@@ -17,8 +17,9 @@ struct Maps {
   TensorMap inputs[kInputs];
 };
 
-// kPrepared and kMultiplied are two barriers each, for even and odd chunks.
-enum Barrier { kStart, kTokenWarps, kProductWarps, kPrepared, kMultiplied = kPrepared + 2 };
+// At kHandover the token warps have prepared a chunk, and the product warps have multiplied the one
+// before it.
+enum Barrier { kHandover, kTokenWarps, kProductWarps };
 
 // What the two roles hand each other for one chunk.
 struct alignas(1024) Stage {
@@ -144,10 +145,9 @@ DEVICE void run_token_warps(const Args& args, const FusedWkv7Layout& layout, con
       newest = prepare(wkv, head.chunk(wkv, number), shared.inputs, shared.stages[number & 1],
                        head.saved(layout, number).sums, [&] { start_loading(number + 1); });
       ptx::publish_shared();
-      ptx::arrive(kPrepared + (number & 1), kThreads);
     }
+    ptx::sync_threads(kHandover, kThreads);
     if (const int done = number - 1; done >= 0) {
-      ptx::sync_threads(kMultiplied + (done & 1), kThreads);
       finish(wkv, head.chunk(wkv, done), shared.stages[done & 1], previous,
              head.saved(layout, done), out);
     }
@@ -301,7 +301,7 @@ DEVICE void run_product_warps(const Args& wkv, const FusedWkv7Layout& layout, Sh
     Stage& stage = shared.stages[number & 1];
     SavedChunk& saved = head.saved(layout, number);
     const Resets resets = head.chunk(wkv, number).resets<kAnyResets>(wkv);
-    ptx::sync_threads(kPrepared + (number & 1), kThreads);
+    ptx::sync_threads(kHandover, kThreads);
     share_rows(shared.recall.state, band, rounded(state));
     make_interactions(shared, stage, band, resets);
     ptx::publish_shared();
@@ -312,9 +312,9 @@ DEVICE void run_product_warps(const Args& wkv, const FusedWkv7Layout& layout, Sh
       saved.sums.unused = 0;
     }
     advance<kAnyResets>(shared, stage, band, resets, state);
-    ptx::arrive(kMultiplied + (number & 1), kThreads);
     ptx::wait_for_stores();
   }
+  ptx::sync_threads(kHandover, kThreads);
 
   if (state_out == nullptr) return;
 #pragma unroll
@@ -328,7 +328,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   Shared& shared = ptx::tile_aligned_shared<Shared>();
   if (thread_index() == 0) ptx::initialize(shared.loaded, input_count(wkv));
   ptx::publish_shared();
-  ptx::sync_threads(kStart, kThreads);
+  ptx::sync_threads(kHandover, kThreads);
   if (uniform_warp_index() < kChunkWarps) {
     run_token_warps(wkv, layout, maps, shared, out);
   } else {

@@ -133,8 +133,6 @@ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(static_cast<const char*>(pointer) - shared_memory());
 }
 
-void arrive(int barrier, int expected) { count_arrival(named_barriers.at(barrier), expected); }
-
 void sync_threads(int barrier, int expected) {
   NamedBarrier& named = named_barriers.at(barrier);
   const unsigned phase = count_arrival(named, expected);

@@ -15,7 +15,6 @@ constexpr size_t kHopperSharedBytes = size_t{227} << 10;
 
 uint32_t shared_address(const void* pointer);
 
-void arrive(int barrier, int threads);
 void sync_threads(int barrier, int threads);
 
 void expect_loads(const void* barrier, int loads);

@@ -12,7 +12,6 @@ Layout& tile_aligned_shared() {
   return *static_cast<Layout*>(emulator::dynamic_shared_memory(emulator::kHopperSharedBytes));
 }
 
-using emulator::arrive;
 using emulator::shared_address;
 using emulator::sync_threads;
 
