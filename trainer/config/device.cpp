@@ -48,10 +48,11 @@ DType choose_dtype(const std::string& precision, const std::optional<cuda::Card>
 }
 
 cuda::KernelFamily choose_family(const std::string& kernels) {
-  if (kernels == "auto") return cuda::kNewestKernels;
-  if (kernels == "sm80") return cuda::KernelFamily::Sm80;
+  // The sm90 kernels have yet to pass racecheck on a card, so they run only when asked for.
+  if (kernels == "auto" || kernels == "sm80") return cuda::KernelFamily::Sm80;
   if (kernels == "portable") return cuda::KernelFamily::Portable;
-  throw InputError("run.kernels is '{}'; choose auto, portable or sm80", kernels);
+  if (kernels == "sm90") return cuda::KernelFamily::Sm90;
+  throw InputError("run.kernels is '{}'; choose auto, portable, sm80 or sm90", kernels);
 }
 
 ChosenDevice choose(const DeviceRequest& request, const std::string& card_name) {

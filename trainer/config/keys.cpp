@@ -62,7 +62,7 @@ std::vector<Key> make_keys() {
       key("run.precision", MayChange, FIELD(run.device.precision),
           Choice{{"auto", "fp32", "bf16", "fp8"}}),
       key("run.kernels", MayChange, FIELD(run.device.kernels),
-          Choice{{"auto", "portable", "sm80"}}),
+          Choice{{"auto", "portable", "sm80", "sm90"}}),
       key("run.threads", MayChange, FIELD(run.threads), Optional<Integer>{{1, 1024}, Unset::Auto}),
       key("run.stop_after", MayChange, FIELD(run.stop_after),
           Optional<Integer>{{0, kMaxSteps, true}}),
