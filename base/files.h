@@ -96,6 +96,9 @@ void sync_folder(const std::filesystem::path& folder);
 bool is_present(const std::filesystem::path& path);
 bool is_same(const std::filesystem::path& a, const std::filesystem::path& b);
 
+// Like is_present, but also true of a broken link.
+bool is_listed(const std::filesystem::path& path);
+
 // The folder that holds it, which is "." for a bare name.
 std::filesystem::path folder_of(const std::filesystem::path& path);
 

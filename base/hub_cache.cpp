@@ -8,11 +8,6 @@ namespace rwkvtrain {
 
 namespace fs = std::filesystem;
 
-bool is_listed(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 fs::path resolve_hub_cache(const fs::path& path) {
   const fs::path snapshots = path / "snapshots";
   if (!is_listed(snapshots)) return path;

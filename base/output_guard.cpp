@@ -74,7 +74,7 @@ void OutputGuard::check_file(const fs::path& path, const IsOwn& is_own) const {
   if (fs::is_other(entry, ignored)) {
     throw InputError("{}: {} is a pipe or a device; name a file", flag, path.string());
   }
-  const bool exists = fs::exists(fs::symlink_status(entry, ignored));
+  const bool exists = is_listed(entry);
   for (const fs::path& input : inputs) {
     const bool has_its_name = input.filename() == entry.filename() && entry_of(input) == entry;
     if (!has_its_name && !(exists && is_same(entry, input))) continue;

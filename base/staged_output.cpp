@@ -24,12 +24,6 @@ constexpr const char* kNewFolder = "new";
 constexpr const char* kEarlierFolder = "earlier";
 constexpr const char* kPlaceholderName = "placeholder";
 
-// True also of a link that leads nowhere.
-bool has_entry(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 void remove_path(const fs::path& path) {
   std::error_code error;
   fs::remove_all(path, error);
@@ -74,7 +68,7 @@ StagedOutput::StagedOutput(const fs::path& name, const OutputGuard& guard)
       throw InputError("{}: another rwkvtrain is writing {}; wait for it, or choose another name",
                        guard.flag, name.string());
     }
-    needs_earlier_ = has_entry(stage_ / kEarlierFolder);
+    needs_earlier_ = is_listed(stage_ / kEarlierFolder);
     remove_path(stage_ / kNewFolder);
     create_folders(stage_ / kNewFolder);
   } catch (const WriteError& error) {
@@ -113,7 +107,7 @@ void StagedOutput::commit_folder(const std::string& name) {
 void StagedOutput::keep_earlier(const std::string& name, bool is_key) const {
   const fs::path file = folder_ / name;
   const fs::path kept = stage_ / kEarlierFolder / name;
-  if (!has_entry(file)) return;
+  if (!is_listed(file)) return;
   std::error_code error;
   fs::create_hard_link(file, kept, error);
   if (!error) return;
@@ -134,7 +128,7 @@ void StagedOutput::put_placeholder(const std::string& key) const {
 // From the last name to the first.
 void StagedOutput::move_in(const fs::path& source, const Names& names) const {
   for (auto name = names.rbegin(); name != names.rend(); ++name) {
-    if (has_entry(source / *name)) {
+    if (is_listed(source / *name)) {
       rename_path(source / *name, folder_ / *name);
     } else {
       remove_path(folder_ / *name);

@@ -25,7 +25,7 @@ uint64_t hash_binidx(const TokenFile& tokens) {
 
 std::optional<LossMask> open_loss_mask(const std::string& path, const TokenFile& tokens) {
   // A dangling link is a mask that went missing, not the absence of one.
-  if (std::error_code ignored; !exists(std::filesystem::symlink_status(path, ignored))) return {};
+  if (!is_listed(path)) return {};
   const MappedFile file(path);
   const auto refuse = [&](const std::string& cause) {
     throw InputError(

@@ -60,7 +60,7 @@ StagedFolder::StagedFolder(const fs::path& output, const OutputGuard& guard)
     : folder_(resolve_path(output)) {
   guard.check_outside_checkpoints(output);
   std::error_code ignored;
-  exists_ = fs::exists(fs::symlink_status(folder_, ignored));
+  exists_ = is_listed(folder_);
   if (!exists_) {
     output_.emplace(folder_, guard);
     return;

@@ -179,8 +179,7 @@ void remember_tokenizer(const Config& config) {
   const fs::path run = config.run.dir;
   if (!find_copy(run, hash).empty()) return;
   const std::string extension = tokenizer->kind() == TokenizerKind::Bpe ? ".json" : ".txt";
-  std::error_code ignored;
-  const bool is_taken = exists(fs::symlink_status(run / ("tokenizer" + extension), ignored));
+  const bool is_taken = is_listed(run / ("tokenizer" + extension));
   write_file_atomically(
       run / (is_taken ? hashed_copy_name(hash, extension) : "tokenizer" + extension),
       tokenizer->definition());

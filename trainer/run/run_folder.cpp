@@ -40,11 +40,11 @@ RunFolder::RunFolder(fs::path path, RankGroup& group) : path_(std::move(path)), 
   if (!fs::is_directory(nearest, error)) refuse_folder(path_, nearest.string() + " is a file");
   fs::create_directories(path_, error);
   if (error) refuse_folder(path_, error.message());
-  const bool had_lock = is_taken(path_ / kLockFile);
+  const bool had_lock = is_listed(path_ / kLockFile);
   lock(had_lock);
   found_ = search_checkpoints(path_);
   if (!had_lock) created_.insert(created_.begin(), path_ / kLockFile);
-  had_tokens_ = is_taken(text_tokens());
+  had_tokens_ = is_listed(text_tokens());
 }
 
 RunFolder::~RunFolder() {

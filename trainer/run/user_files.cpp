@@ -43,14 +43,9 @@ bool is_unedited(const fs::path& config) {
 
 }  // namespace
 
-bool is_taken(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 fs::path earlier_name(const fs::path& path) {
   int number = 1;
-  while (is_taken(labelled_name(path, "earlier", number))) ++number;
+  while (is_listed(labelled_name(path, "earlier", number))) ++number;
   return labelled_name(path, "earlier", number);
 }
 
@@ -63,7 +58,7 @@ void keep_copy(const fs::path& path, const std::string& reason) {
 void write_resolved_config(const fs::path& run_dir, const Config& resolved, bool resumes) {
   const fs::path usual = run_dir / "config.yaml";
   fs::path path = usual;
-  for (int number = 1; is_taken(path) && !has_config_heading(path); ++number) {
+  for (int number = 1; is_listed(path) && !has_config_heading(path); ++number) {
     path = labelled_name(usual, "resolved", number);
   }
   if (path != usual) {
@@ -71,7 +66,7 @@ void write_resolved_config(const fs::path& run_dir, const Config& resolved, bool
   }
   std::string text = formatted("{}{}", kConfigHeading, to_yaml(resolved));
   text += checksum_line(text);
-  if (is_taken(path) && MappedFile(path).bytes() != text) {
+  if (is_listed(path) && MappedFile(path).bytes() != text) {
     if (!resumes) {
       keep_copy(path, "is from another start");
     } else if (!is_unedited(path)) {

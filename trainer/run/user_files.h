@@ -10,9 +10,6 @@
 
 namespace rwkvtrain {
 
-// Whether anything exists at this path, even a dangling symbolic link.
-bool is_taken(const std::filesystem::path& path);
-
 // An unused name for a backup. For metrics.jsonl it is metrics.earlier.jsonl, or else the first
 // free metrics.earlier-N.jsonl.
 std::filesystem::path earlier_name(const std::filesystem::path& path);
