@@ -46,23 +46,38 @@ struct RowInputs {
   }
 };
 
-// Sums two values over the block. Consecutive values of `turn` use different shared memory, so one
-// barrier is enough.
-DEVICE float2 sum_row(float first, float second, int turn) {
-  __shared__ float2 by_turn[2][NormSlices::kMostWarps];
-  float2* by_warp = by_turn[turn & 1];
-  const float2 of_warp{sum_lanes(first), sum_lanes(second)};
-  if (lane_index() == 0) by_warp[warp_index()] = of_warp;
-  __syncthreads();
-  float2 total{0, 0};
-#pragma unroll
-  for (int warp = 0; warp < NormSlices::kMostWarps; ++warp) {
-    if (warp >= warps_in_block()) continue;
-    const float2 other = by_warp[warp];
-    total = {total.x + other.x, total.y + other.y};
+// Sums two values over the block, once for each row. Consecutive rows use different shared memory,
+// so one barrier is enough.
+struct RowSums {
+  struct alignas(16) ByWarp {
+    float at[2][NormSlices::kMostWarps];  // zeros for the warps that the block lacks
+  };
+  ByWarp* by_turn;
+
+  DEVICE RowSums() {
+    __shared__ ByWarp shared[2];
+    by_turn = shared;
+    static_assert(sizeof(shared) == 32 * sizeof(float));
+    if (warp_index() == 0) reinterpret_cast<float*>(shared)[lane_index()] = 0;
+    __syncthreads();
   }
-  return total;
-}
+
+  DEVICE float2 operator()(float first, float second, int row) const {
+    // Each half of a warp sums one of the two, which halves the shuffles.
+    const int half = lane_index() / 16;
+    const float other = __shfl_xor_sync(kAllLanes, half == 0 ? second : first, 16);
+    const float of_warp = sum_lanes((half == 0 ? first : second) + other, 16);
+    ByWarp& by_warp = by_turn[row & 1];
+    if (lane_index() % 16 == 0) by_warp.at[half][warp_index()] = of_warp;
+    __syncthreads();
+    return {sum(load(by_warp.at[0])), sum(load(by_warp.at[1]))};
+  }
+};
+
+// A row's standardized values, and those of the row above it.
+struct RowPair {
+  Vec8 z, z_above;
+};
 
 // The token shift's backward for eight channels, from one row to the row above it.
 template <class T, int kMixes>
@@ -74,7 +89,9 @@ struct ShiftBackward {
   // Prepares for row end - 1, which is the first to be processed.
   DEVICE ShiftBackward(const NormArgs<T>& norm, const BackwardArgs<T>& args, int end, int channel)
       : position((end - 1) % norm.time) {
-    const bool continues = end % norm.time != 0 && !norm.resets_at(end);
+    const bool ends_sequence = position == norm.time - 1;
+    const bool continues = !ends_sequence && !norm.resets_at(end);
+    if (ends_sequence) from_below = from_later_tokens(norm, args, end - 1, channel);
 #pragma unroll
     for (int m = 0; m < kMixes; ++m) {
       mixes[m] = load(norm.mixes[m] + channel);
@@ -82,32 +99,45 @@ struct ShiftBackward {
     }
   }
 
-  // Returns the gradient of n, and adds to those of the mixes.
+  // What reaches the last row of a sequence.
+  static DEVICE Vec8 from_later_tokens(const NormArgs<T>& norm, const BackwardArgs<T>& args,
+                                       int row, int channel) {
+    if (args.d_shift_out == nullptr || row < 0) return 0;
+    return load(args.d_shift_out + norm.state_offset(row, channel));
+  }
+
+  // Returns the gradient of the norm's output, and adds to those of the mixes. The kernel is bound
+  // by its instructions, so all that a start needs is kept in two rare branches.
   DEVICE Vec8 step(const NormArgs<T>& norm, const BackwardArgs<T>& args, int row,
-                   ThreadChannels own, const Packed<T>* d_outs, const Vec8& n, const Vec8& n_above,
-                   Vec8* d_mixes) {
-    if (position == norm.time - 1) {
-      from_below = args.d_shift_out != nullptr
-                       ? load(args.d_shift_out + norm.state_offset(row, own.first))
-                       : 0;
+                   ThreadChannels own, const Packed<T>* d_outs, const RowPair& rows,
+                   const Vec8& weight, Vec8* d_mixes) {
+    const bool reset = norm.resets_at(row);
+    const bool starts = reset || position == 0;
+    Vec8 difference = (rows.z_above - rows.z) * weight;
+    if (starts) {
+      difference =
+          norm.previous(row, 0, own.first, 0) - (rows.z * weight + load(norm.bias + own.first));
     }
-    const Vec8 difference = norm.previous(row, position, own.first, n_above) - n;
     Vec8 d_n = from_below;
-    Vec8 to_above = 0;
 #pragma unroll
     for (int m = 0; m < kMixes; ++m) {
       const Vec8 d_out = d_outs[m].unpack();
       d_n += d_out;
-      to_above += d_out * mixes[m];
+      from_below = m == 0 ? d_out * mixes[m] : from_below + d_out * mixes[m];
       d_mixes[m] += d_out * difference;
     }
-    from_below = norm.resets_at(row) ? 0 : to_above;
-    if (position-- == 0) {
-      position = norm.time - 1;
-      if (args.d_shift_in != nullptr && own.real)
-        store(args.d_shift_in + norm.state_offset(row, own.first), from_below);
+    d_n = d_n - from_below;
+    if (starts) {
+      if (reset) from_below = 0;
+      if (position == 0) {
+        if (args.d_shift_in != nullptr && own.real)
+          store(args.d_shift_in + norm.state_offset(row, own.first), from_below);
+        from_below = from_later_tokens(norm, args, row - 1, own.first);
+        position = norm.time;
+      }
     }
-    return d_n - to_above;
+    --position;
+    return d_n;
   }
 };
 
@@ -116,7 +146,7 @@ struct ShiftBackward<T, 0> {
   DEVICE ShiftBackward(const NormArgs<T>&, const BackwardArgs<T>&, int, int) {}
 
   DEVICE Vec8 step(const NormArgs<T>&, const BackwardArgs<T>&, int, ThreadChannels,
-                   const Packed<T>* d_outs, const Vec8&, const Vec8&, Vec8*) {
+                   const Packed<T>* d_outs, const RowPair&, const Vec8&, Vec8*) {
     return d_outs[0].unpack();
   }
 };
@@ -132,7 +162,8 @@ __global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
   const int first = static_cast<int>(blockIdx.x) * args.strip_rows;
   const int end = min(first + args.strip_rows, norm.rows);
   const Vec8 weight = load(norm.weight + own.first);
-  const Vec8 bias = load(norm.bias + own.first);
+  const float share = own.real ? 1 / static_cast<float>(norm.width) : 0;
+  const RowSums sum_row;
   Vec8 sums[kSums];
 #pragma unroll
   for (int i = 0; i < kSums; ++i) sums[i] = 0;
@@ -147,15 +178,13 @@ __global__ void __launch_bounds__(32 * NormSlices::kMostWarps)
     if (row - kRowsAhead >= first) Inputs::prefetch_row(norm, args, row - kRowsAhead, own.first);
     const float2 statistics_above = in.statistics_above;
     const Vec8 z_above = standardize(in.x_above.unpack(), statistics_above);
-    const Vec8 d_n = shift.step(norm, args, row, own, in.d_outs, z * weight + bias,
-                                z_above * weight + bias, sums + 2);
+    const Vec8 d_n = shift.step(norm, args, row, own, in.d_outs, {z, z_above}, weight, sums + 2);
     in = Inputs(norm, args, max(row - 1, first), own.first);
     sums[0] += d_n * z;
     sums[1] += d_n;
 
     if (whole_rows) {
       const Vec8 d_z = d_n * weight;
-      const float share = own.real ? 1 / static_cast<float>(norm.width) : 0;
       const float2 means = sum_row(sum(d_z) * share, sum(d_z * z) * share, row);
       if (own.real)
         store(args.d_x + at, so_far.unpack() + (d_z - means.x - z * means.y) * statistics.y);

@@ -74,6 +74,11 @@ struct FusedProducts : Kernel<KernelFamily::Sm90, Matmul, HeadLoss> {
   static void launch(const auto& op, const BlasQueue& queue) { launch_fused(op, queue); }
 };
 
+struct MirroredProducts : Kernel<KernelFamily::Sm90, Matmul> {
+  static bool supports(const Matmul& op) { return can_mirror(op); }
+  static void launch(const Matmul& op, const Queue& queue) { launch_mirrored(op, queue); }
+};
+
 // cuBLASLt does the multiplying, so run.kernels=portable allows fp8 too.
 struct Fp8Products : PortableKernel<Matmul, HeadLoss> {
   static constexpr KernelFamily kBuiltWith = KernelFamily::Sm80;
@@ -218,11 +223,11 @@ using WithoutWorkspace =
 }  // namespace rows
 
 // Among the rows for one operation, the fastest comes first.
-using KernelTable = std::tuple<rows::FusedProducts, rows::Fp8Products, rows::Products,  //
-                               rows::HeadInSteps, rows::Fp8Casts,                       //
-                               rows::FusedWkv7, rows::ChunkedWkv7, rows::PortableWkv7,  //
-                               rows::ChunkedDelta, rows::PortableDelta,                 //
-                               rows::TiledAttention, rows::PortableAttention,           //
+using KernelTable = std::tuple<rows::FusedProducts, rows::MirroredProducts, rows::Fp8Products,  //
+                               rows::Products, rows::HeadInSteps, rows::Fp8Casts,               //
+                               rows::FusedWkv7, rows::ChunkedWkv7, rows::PortableWkv7,          //
+                               rows::ChunkedDelta, rows::PortableDelta,                         //
+                               rows::TiledAttention, rows::PortableAttention,                   //
                                rows::NormGradient, rows::BiasGradient, rows::ConvolutionGradient,
                                rows::GatedNormGradient, rows::SquareSums, rows::MuonNorms,
                                rows::Transfers, rows::WithoutWorkspace>;

@@ -42,7 +42,8 @@ ProductOperands operands_of(const Product& product) {
           scale(product.b),
           product.out.data,
           product.out.stride,
-          nullptr};
+          nullptr,
+          static_cast<int>(product.batch)};
 }
 
 void launch_fused(const Matmul& op, const BlasQueue& queue) {
@@ -57,6 +58,15 @@ void launch_fused(const Matmul& op, const BlasQueue& queue) {
     }
   }
   if (!others.products.empty()) multiply_then_run_epilogues(others, queue);
+}
+
+void launch_mirrored(const Matmul& op, const Queue& queue) {
+  for (const Product& product : op.products) {
+    multiply(SymmetricProducts{operands_of(product), product.a.transposed, product.addend.data,
+                               static_cast<float>(product.scale),
+                               static_cast<float>(product.addend_scale)},
+             queue.stream);
+  }
 }
 
 }  // namespace rwkvtrain::cuda

@@ -15,14 +15,14 @@ constexpr bool kHasCutlass = true;
 #endif
 
 // What the bulk copies ask of a matrix.
-bool has_aligned_rows(const Tensor& tensor) {
-  return tensor.dtype == DType::BF16 && tensor.stride % 8 == 0 &&
+bool has_aligned_rows(const Tensor& tensor, DType dtype = DType::BF16) {
+  return tensor.dtype == dtype && tensor.stride % 8 == 0 &&
          reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0;
 }
 
-bool are_dense_and_aligned(std::initializer_list<Tensor> tensors) {
-  return std::ranges::all_of(tensors, [](const Tensor& tensor) {
-    return has_aligned_rows(tensor) && tensor.stride == tensor.cols;
+bool are_dense_and_aligned(std::initializer_list<Tensor> tensors, DType dtype = DType::BF16) {
+  return std::ranges::all_of(tensors, [&](const Tensor& tensor) {
+    return has_aligned_rows(tensor, dtype) && tensor.stride == tensor.cols;
   });
 }
 
@@ -57,6 +57,16 @@ bool can_fuse(const HeadLoss& op) {
   const HeadProducts& head = op.head;
   return kHasCutlass && has_aligned_rows(head.logits) &&
          are_dense_and_aligned({head.x.stored, head.matrix.stored, head.d_x});
+}
+
+bool can_mirror(const Matmul& op) {
+  return kHasCutlass && !op.products.empty() &&
+         std::ranges::all_of(op.products, [](const Product& each) {
+           return each.symmetric && !each.epilogue && each.a.transposed != each.b.transposed &&
+                  are_dense_and_aligned({each.a.stored, each.b.stored, each.out,
+                                         each.addend ? each.addend : each.out},
+                                        DType::F16);
+         });
 }
 
 int64_t fused_workspace_bytes(const Matmul& op) { return Fp8Plan(op, nullptr, true).bytes; }

@@ -12,12 +12,14 @@ namespace rwkvtrain::cuda {
 bool can_fuse(const Product& product);
 bool can_fuse(const Matmul& op);  // any of its products, and every one that ends in fp8
 bool can_fuse(const HeadLoss& op);
+bool can_mirror(const Matmul& op);  // all of its products, as SymmetricProducts
 
 int64_t fused_workspace_bytes(const Matmul& op);
 int64_t fused_workspace_bytes(const HeadLoss& op);
 
 void launch_fused(const Matmul& op, const BlasQueue& queue);
 void launch_fused(const HeadLoss& op, const BlasQueue& queue);
+void launch_mirrored(const Matmul& op, const Queue& queue);
 
 // In fp8, the product's factors must be as an Fp8Plan leaves them.
 ProductOperands operands_of(const Product& product);

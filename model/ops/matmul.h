@@ -73,6 +73,7 @@ struct Product {
   bool allows_fp8 = false;  // a backend may round each factor to fp8, with one scale for all of it
   int64_t batch = 1;        // the number of products; in each tensor their matrices lie end to end
   std::optional<Epilogue> epilogue;  // needs a batch of 1, and an `out` without gaps between rows
+  bool symmetric = false;  // `out` will be, but for rounding, so a backend may mirror half of it
 
   // One product of the batch.
   Product item(int64_t index) const {

@@ -5,6 +5,7 @@
 #include "cuda/kernels/fp8.cuh"
 #include "cuda/runtime/blas.h"
 #include "cuda/sm90/cutlass/products.h"
+#include "cuda/sm90/cutlass/tile_pairs.h"
 
 namespace rwkvtrain::cuda {
 namespace {
@@ -58,6 +59,35 @@ void run_in_fp8(const SquaredRelu& op) {
   }
 }
 
+// Of the product `index` of the batch.
+float symmetric_value(const SymmetricProducts& op, int64_t index, int64_t row, int64_t column) {
+  const int64_t side = op.product.rows;
+  const int64_t depth = op.product.depth;
+  const auto at = [&](const void* factor, int64_t line, int64_t i) {
+    const Fp16* matrix = static_cast<const Fp16*>(factor) + index * side * depth;
+    return widen(matrix[op.depth_first ? i * side + line : line * depth + i]);
+  };
+  float total = 0;
+  for (int64_t i = 0; i < depth; ++i)
+    total += at(op.product.a, row, i) * at(op.product.b, column, i);
+  if (op.addend == nullptr) return op.scale * total;
+  const Fp16 addend = static_cast<const Fp16*>(op.addend)[(index * side + row) * side + column];
+  return op.scale * total + op.addend_scale * widen(addend);
+}
+
+void run_tile(const SymmetricProducts& op, int64_t index, TilePosition tile) {
+  constexpr int64_t kTile = SymmetricProducts::kTileSide;
+  const int64_t side = op.product.rows;
+  Fp16* out = static_cast<Fp16*>(op.product.out) + index * side * side;
+  for (int64_t i = 0; i < kTile * kTile; ++i) {
+    const int64_t row = tile.row * kTile + i / kTile;
+    const int64_t column = tile.column * kTile + i % kTile;
+    if (row >= side || column >= side) continue;
+    narrow(out + row * side + column, symmetric_value(op, index, row, column));
+    if (tile.row != tile.column) out[column * side + row] = out[row * side + column];
+  }
+}
+
 }  // namespace
 
 void multiply(const SquaredRelu& op, CUstream_st* /*stream*/) {
@@ -81,6 +111,14 @@ void multiply(const Exponentials& op, CUstream_st* /*stream*/) {
       op.raises[row] = fmaxf(op.raises[row], y);
       *op.needs_retry = 1;
     }
+  }
+}
+
+void multiply(const SymmetricProducts& op, CUstream_st* /*stream*/) {
+  const auto tiles = static_cast<int>(ceil_div(op.product.rows, SymmetricProducts::kTileSide));
+  for (int index = 0; index < op.product.batch; ++index) {
+    for (int i = 0; i < 2 * count_tile_pairs(tiles); ++i)
+      run_tile(op, index, tile_of_pair(i / 2, i % 2));
   }
 }
 

@@ -106,9 +106,14 @@ void MuonBatches::update_batch(std::span<const MuonMatrix> matrices, int64_t bat
     product.batch = batch;
     backend_.run(Matmul{{product}});
   };
+  // All the small matrices are polynomials in A, and so they and their products are symmetric.
+  const auto multiply_symmetric = [&](Product product) {
+    product.symmetric = true;
+    multiply(product);
+  };
   const Tensor gram = gram_.view(0, side, side);
   const auto evaluate = [&](const Quintic& quintic, const Tensor& out) {
-    multiply({out, gram, gram, gram, quintic.c, quintic.b});
+    multiply_symmetric({out, gram, transposed(gram), gram, quintic.c, quintic.b});
     backend_.run(AddToDiagonals{out.view(0, std::ssize(matrices) * side, side), quintic.a});
   };
 
@@ -116,7 +121,7 @@ void MuonBatches::update_batch(std::span<const MuonMatrix> matrices, int64_t bat
   Tensor next_x = next_x_.view(0, rows, cols);
   backend_.run(MuonDirection{{matrices.begin(), matrices.end()}, as_rows(x), coefficients_});
   for (size_t i = 0; i < kIterations.size(); ++i) {
-    multiply({gram, {x, tall}, {x, !tall}});
+    multiply_symmetric({gram, {x, tall}, {x, !tall}});
     if (i == 0) backend_.run(MuonRescale{as_rows(x), as_rows(gram)});
     Tensor factor = polynomial_.view(0, side, side);
     evaluate(kIterations[i], factor);
@@ -124,10 +129,10 @@ void MuonBatches::update_batch(std::span<const MuonMatrix> matrices, int64_t bat
       // The next X would be factor X, and so its A is factor A factor.
       const Tensor spare = gram_.view(batch * side * side, side, side);
       const Tensor next_factor = polynomial_.view(batch * side * side, side, side);
-      multiply({spare, gram, factor});
-      multiply({gram, factor, spare});
+      multiply_symmetric({spare, gram, transposed(factor)});
+      multiply_symmetric({gram, factor, transposed(spare)});
       evaluate(kIterations[++i], next_factor);
-      multiply({spare, next_factor, factor});
+      multiply_symmetric({spare, next_factor, transposed(factor)});
       factor = spare;
     }
     multiply(tall ? Product{next_x, x, transposed(factor)} : Product{next_x, factor, x});

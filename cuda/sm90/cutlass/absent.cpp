@@ -13,4 +13,8 @@ void multiply(const Exponentials& /*op*/, CUstream_st* /*stream*/) {
   require(false, "this build has no CUTLASS");
 }
 
+void multiply(const SymmetricProducts& /*op*/, CUstream_st* /*stream*/) {
+  require(false, "this build has no CUTLASS");
+}
+
 }  // namespace rwkvtrain::cuda

@@ -72,10 +72,30 @@ struct Tiling {
 template <class Out>
 using EpilogueTile = cute::Shape<cute::_64, cute::Int<64 / sizeof(Out)>>;
 
+// A node that also writes its input to a matrix of the transposed shape.
+template <class Element, class Stride = cutlass::detail::TagToStrideC_t<ColumnMajor>>
+using StoreTransposed = fusion::Sm90AuxStore<
+    2, EpilogueTile<Element>, Element, cutlass::FloatRoundStyle::round_to_nearest, Stride,
+    decltype(cutlass::epilogue::collective::detail::sm90_get_epilogue_smem_swizzle_layout_atom<
+             Stride, Element, EpilogueTile<Element>>()),
+    decltype(cutlass::epilogue::collective::detail::sm90_get_smem_store_op_for_accumulator<
+             Stride, Element, EpilogueTile<Element>>())>;
+
+// The steps along a factor's other side, along its depth, and to the next matrix of a batch.
+template <class Stride>
+Stride dense_stride(int side, int depth) {
+  if constexpr (cute::is_static_v<cute::tuple_element_t<0, Stride>>) {
+    return {{}, side, int64_t{side} * depth};
+  } else {
+    return {depth, {}, int64_t{side} * depth};
+  }
+}
+
 // Two warpgroups take tiles in turns, so that one's epilogue hides behind the other's sums.
 // `Source` is the type of a matrix that the tree reads, which is laid out like the result, or else
 // void.
-template <class Tiles, class In, class LayoutOfB, class Source, class Out, class Tree>
+template <class Tiles, class In, class LayoutOfB, class Source, class Out, class Tree,
+          class LayoutOfA = RowMajor, class Scheduler = void>
 struct Gemm {
   static constexpr int kIn = 16 / sizeof(In);  // elements in 16 bytes
   static constexpr int kOut = 16 / sizeof(Out);
@@ -87,31 +107,27 @@ struct Gemm {
       float, Source, RowMajor, kOut, Out, RowMajor, kOut, cutlass::epilogue::TmaWarpSpecialized,
       Tree>::CollectiveOp;
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
-      cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, In, RowMajor, kIn, In, LayoutOfB, kIn,
+      cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, In, LayoutOfA, kIn, In, LayoutOfB, kIn,
       float, Tile, Cluster,
       cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>,
       std::conditional_t<sizeof(In) == 1,
                          cutlass::gemm::KernelTmaWarpSpecializedPingpongFP8FastAccum,
                          cutlass::gemm::KernelTmaWarpSpecializedPingpong>>::CollectiveOp;
-  using Kernel =
-      cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int>, Mainloop, Epilogue>;
+  using Kernel = cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Mainloop,
+                                                      Epilogue, Scheduler>;
 
   static typename Kernel::Params parameters(const ProductOperands& product, const void* source,
                                             const typename Tree::Arguments& tree) {
     typename Kernel::Arguments all{cutlass::gemm::GemmUniversalMode::kGemm,
-                                   {product.rows, product.cols, product.depth}};
+                                   {product.rows, product.cols, product.depth, product.batch}};
     all.mainloop.ptr_A = static_cast<const In*>(product.a);
     all.mainloop.ptr_B = static_cast<const In*>(product.b);
-    all.mainloop.dA = {product.depth, {}, 0};
-    if constexpr (std::is_same_v<LayoutOfB, RowMajor>) {
-      all.mainloop.dB = {{}, product.cols, 0};
-    } else {
-      all.mainloop.dB = {product.depth, {}, 0};
-    }
+    all.mainloop.dA = dense_stride<typename Kernel::StrideA>(product.rows, product.depth);
+    all.mainloop.dB = dense_stride<typename Kernel::StrideB>(product.cols, product.depth);
     all.epilogue.thread = tree;
     all.epilogue.ptr_C = static_cast<const Source*>(source);
     all.epilogue.ptr_D = static_cast<Out*>(product.out);
-    all.epilogue.dC = all.epilogue.dD = {product.out_stride, {}, 0};
+    all.epilogue.dC = all.epilogue.dD = {product.out_stride, {}, product.out_stride * product.rows};
     all.scheduler.max_swizzle_size = 4;
     all.scheduler.raster_order = decltype(all.scheduler.raster_order)::AlongN;
     check(cudaGetDevice(&all.hw_info.device_id), "launching a product");

@@ -2,6 +2,7 @@
 
 #include "cuda/sm90/cutlass/exponentials.cuh"
 #include "cuda/sm90/cutlass/squared_relu.cuh"
+#include "cuda/sm90/cutlass/symmetric.cuh"
 
 namespace rwkvtrain::cuda {
 
@@ -20,6 +21,11 @@ void multiply(const Exponentials& op, cudaStream_t stream) {
   using Tiles = Tiling<128, Exponentials::kTileColumns>;
   return op.product.a_scale != nullptr ? launch_exponentials<true, Tiles>(op, stream)
                                        : launch_exponentials<false, Tiles>(op, stream);
+}
+
+void multiply(const SymmetricProducts& op, cudaStream_t stream) {
+  return op.depth_first ? launch_symmetric<ColumnMajor, RowMajor>(op, stream)
+                        : launch_symmetric<RowMajor, ColumnMajor>(op, stream);
 }
 
 }  // namespace rwkvtrain::cuda

@@ -4,7 +4,7 @@
 
 #include "cuda/kernels/delayed_scale.h"
 
-// Matrix products with their epilogues, from CUTLASS. They are slow to compile, so the files of
+// Matrix products with their own epilogues, from CUTLASS. They are slow to compile, so the files of
 // this folder include none of the headers of the model's operations.
 
 struct CUstream_st;
@@ -17,11 +17,12 @@ struct ProductOperands {
   int rows, cols, depth;
   const void* a;
   const void* b;
-  const float* a_scale;  // with these two, a and b are E4M3; without, bf16
+  const float* a_scale;  // with these two, a and b are E4M3; without, they have 16 bits
   const float* b_scale;
   void* out;
   int64_t out_stride;
   const unsigned* retry_if;  // makes this a second attempt, which does nothing if that is zero
+  int batch = 1;             // the number of products, whose matrices lie end to end
 };
 
 // forward:   out = max(z, 0)^2
@@ -53,7 +54,19 @@ struct Exponentials {
       summaries;  // [tiles, rows, 2]: for a tile's part of a row, the sum of out and the largest y
 };
 
+// out = scale z + addend_scale addend in fp16, where that is known to be symmetric. Little more
+// than half of its tiles are computed, and the others are their mirror images.
+struct SymmetricProducts {
+  static constexpr int kTileSide = 128;
+
+  ProductOperands product;
+  bool depth_first;    // a and b are stored [depth, rows]
+  const void* addend;  // optional
+  float scale, addend_scale;
+};
+
 void multiply(const SquaredRelu& op, CUstream_st* stream);
 void multiply(const Exponentials& op, CUstream_st* stream);
+void multiply(const SymmetricProducts& op, CUstream_st* stream);
 
 }  // namespace rwkvtrain::cuda

@@ -79,16 +79,15 @@ void launch_squared_relu(const SquaredRelu& op, cudaStream_t stream) {
     }
   }();
   if constexpr (kFp8) {
-    using Stride = cutlass::detail::TagToStrideC_t<ColumnMajor>;
-    using StoreTransposed = fusion::Sm90AuxStore<
-        2, EpilogueTile<Element>, Element, cutlass::FloatRoundStyle::round_to_nearest, Stride,
-        decltype(cutlass::epilogue::collective::detail::sm90_get_epilogue_smem_swizzle_layout_atom<
-                 Stride, Element, EpilogueTile<Element>>()),
-        cute::AutoVectorizingCopyWithAssumedAlignment<128>>;
-    Gemm<Tiles, Element, ColumnMajor, Source, Element, fusion::Sm90EVT<StoreTransposed, Result>>::
-        launch(op.product, op.forward_outputs,
-               {result, {static_cast<Element*>(op.transposed_out), {{}, op.transposed_stride, 0}}},
-               stream);
+    Gemm<Tiles, Element, ColumnMajor, Source, Element,
+         fusion::Sm90EVT<StoreTransposed<Element>, Result>>::launch(op.product, op.forward_outputs,
+                                                                    {result,
+                                                                     {static_cast<Element*>(
+                                                                          op.transposed_out),
+                                                                      {{},
+                                                                       op.transposed_stride,
+                                                                       0}}},
+                                                                    stream);
   } else {
     using LayoutOfB = std::conditional_t<kBackward, RowMajor, ColumnMajor>;
     Gemm<Tiles, Element, LayoutOfB, Source, Element, Result>::launch(op.product, op.forward_outputs,

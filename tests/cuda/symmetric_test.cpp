@@ -1,0 +1,83 @@
+// Products that are known to be symmetric, as Muon's are.
+
+#include <map>
+#include <utility>
+
+#include "cuda/sm90/cutlass/tile_pairs.h"
+#include "tests/cuda/operands.h"
+
+namespace rwkvtrain::test {
+namespace {
+
+// Two blocks that wrote one tile would race.
+TEST(TilePairs, HoldEachTileOrItsMirrorImageOnce) {
+  for (int tiles = 1; tiles <= 41; ++tiles) {
+    std::map<std::pair<int, int>, int> counts;
+    const int pairs = cuda::count_tile_pairs(tiles);
+    for (int pair = 0; pair < pairs; ++pair) {
+      EXPECT_EQ(cuda::tile_of_pair(pair, 0).column, cuda::tile_of_pair(pair, 1).column);
+      for (const int member : {0, 1}) {
+        const auto [row, column] = cuda::tile_of_pair(pair, member);
+        ASSERT_LT(column, tiles);
+        if (row < tiles) ++counts[std::minmax(row, column)];
+      }
+    }
+    const int triangle = tiles * (tiles + 1) / 2;
+    EXPECT_EQ(std::ssize(counts), triangle);
+    EXPECT_EQ(pairs, (triangle + 1) / 2);
+    for (const auto& [tile, count] : counts) EXPECT_EQ(count, 1) << tiles;
+  }
+}
+
+using SymmetricProducts = OperationTest;
+
+struct Shape {
+  int64_t batch, side, depth;
+};
+
+// The values are exact in fp16, and the oracle holds them in its own type.
+Product gram_product(Operands& make, const Shape& shape, bool depth_first, bool adds) {
+  const auto [batch, side, depth] = shape;
+  const DType dtype = make.backend().info().is_gpu ? DType::F16 : make.backend().dtype();
+  const auto first_of_batch = [&](int64_t rows, int64_t cols, const auto& value) {
+    return make.of(dtype, shape.batch * rows, cols, value).row_range(0, rows);
+  };
+  const auto random = [&](int64_t) {
+    return static_cast<double>(make.random().below(257) - 128) / 128;
+  };
+  const Tensor x =
+      depth_first ? first_of_batch(depth, side, random) : first_of_batch(side, depth, random);
+  const auto symmetric = [&](int64_t i) {
+    const int64_t row = i / shape.side % shape.side;
+    return static_cast<double>((row * (i % shape.side) + i / (shape.side * shape.side)) % 23 - 11) /
+           4;
+  };
+  Product product{first_of_batch(side, side, [](int64_t) { return NAN; }),
+                  {x, depth_first},
+                  {x, !depth_first},
+                  adds ? first_of_batch(side, side, symmetric) : Tensor(),
+                  1.5,
+                  -0.75};
+  product.batch = batch;
+  product.symmetric = true;
+  return product;
+}
+
+// The sides have 1 to 6 tiles, and the last batch takes each warpgroup of a card to a second tile.
+TEST_P(SymmetricProducts, AgreeWithWholeOnes) {
+  std::vector<Shape> shapes{{1, 8, 8},   {3, 136, 200}, {2, 264, 24},
+                            {1, 392, 8}, {1, 520, 16},  {1, 648, 8}};
+  if (GetParam().name == "GpuBf16Sm90") shapes.push_back({47, 264, 72});
+  for (const Shape& shape : shapes) {
+    // One rounding to fp16.
+    expect_agreement({0, 3e-4}, [&](Operands& make) -> std::vector<Op> {
+      return {Matmul{{gram_product(make, shape, false, true)}},
+              Matmul{{gram_product(make, shape, true, false)}}};
+    });
+  }
+}
+
+INSTANTIATE_FOR_SM90(SymmetricProducts);
+
+}  // namespace
+}  // namespace rwkvtrain::test
