@@ -36,7 +36,7 @@ constexpr int kMatmulStreams = 4;
 constexpr int64_t kBlasWorkspaceBytes = int64_t{32} << 20;
 
 constexpr int kSumOfSquaresBlocks = 2048;
-constexpr int kMuonBlocks = 1024;  // that sum the squares of one matrix
+constexpr int kValuesInMuonBlock = 8192;  // each block leaves a sum of their squares
 
 // The length of a strip in the kernels that use HeadStrip. A strip is a run of consecutive rows
 // that one thread or block processes in a loop, and that yields one partial sum of a parameter's

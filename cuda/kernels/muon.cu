@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <type_traits>
 
 #include "cuda/kernels/common.cuh"
@@ -12,6 +11,7 @@ namespace rwkvtrain::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kOwnVectors = kValuesInMuonBlock / (8 * kThreads);
 
 template <class Stored>
 struct Matrices {
@@ -25,20 +25,30 @@ struct Matrices {
   int64_t size;  // of each
 };
 
-// Each block leaves a partial sum of squares of its matrix for the next kernel.
-DEVICE void leave_partial_sum(const Vec8& squares, float* partial) {
-  const float total = sum_block(sum(squares));
-  if (thread_index() == 0) partial[blockIdx.y * gridDim.x + blockIdx.x] = total;
+// Calls body(i, first, left) for each of the thread's kOwnVectors that lies inside the matrix.
+template <class Body>
+DEVICE void for_own_vectors(int64_t size, Body body) {
+#pragma unroll
+  for (int i = 0; i < kOwnVectors; ++i) {
+    const int64_t first =
+        int64_t{blockIdx.x} * kValuesInMuonBlock + 8 * (i * kThreads + thread_index());
+    if (first < size) body(i, first, size - first);
+  }
 }
 
-// 1 over the norm that `count` partial sums give this block's matrix, or 0 for a matrix of zeros.
-DEVICE float inverse_norm(const float* partial, unsigned count) {
+// A kernel that follows another over the same matrices goes backwards, to find the last in the
+// cache.
+DEVICE int64_t matrix_from_the_end() { return gridDim.y - 1 - blockIdx.y; }
+
+DEVICE float sum_of_partials(const float* partial, int64_t count) {
   float squares = 0;
-  for (unsigned i = threadIdx.x; i < count; i += kThreads) {
-    squares += partial[blockIdx.y * count + i];
-  }
-  squares = sum_block(squares);
-  return squares > 0 ? 1 / sqrtf(squares) : 0;
+  for (int i = thread_index(); i < count; i += kThreads) squares += partial[i];
+  return sum_block(squares);
+}
+
+// The power of two of MuonDirection, or 0 for zeros.
+DEVICE float direction_scale(float squares) {
+  return squares > 0 ? ldexpf(kMuonDirectionNorm, -ilogbf(sqrtf(squares)) - 1) : 0;
 }
 
 // The values as `Stored` will hold them. The first is at `index` in the flat layout.
@@ -53,71 +63,75 @@ DEVICE Vec8 rounded(const Vec8& values, const float* c, int64_t index, int noise
   }
 }
 
-// Calls body(first, left, new momentum, direction) over this block's matrix.
-template <class Stored, class Body>
-DEVICE void for_each_direction(const Matrices<Stored>& matrices, const float* c, Body body) {
-  const Stored* gradients = matrices.at[blockIdx.y].gradients;
-  const Stored* momentum = matrices.at[blockIdx.y].momentum;
-  const float scale = c[kMuonGradientScale];
-  const float beta = c[kMuonMomentum];
-  for_each_vector(matrices.size, [&](int64_t first, int64_t left) {
-    const Vec8 gradient = load_up_to(gradients + first, left, 0) * scale;
-    const Vec8 moved = load_up_to(momentum + first, left, 0) * beta + gradient;
-    body(first, left, moved, moved * beta + gradient);
-  });
-}
-
-template <class Stored>
-__global__ void __launch_bounds__(kThreads)
-    direction_norm_kernel(const Matrices<Stored> matrices, const float* c, float* partial) {
-  Vec8 squares = 0;
-  for_each_direction(matrices, c, [&](int64_t, int64_t, const Vec8&, const Vec8& direction) {
-    squares += direction * direction;
-  });
-  leave_partial_sum(squares, partial);
-}
-
+// The matrix's norm is not known yet, so each block scales its values by their own. The next kernel
+// mends that without rounding them again, and without reading the gradient and momentum again.
 template <class Stored, class T>
 __global__ void __launch_bounds__(kThreads)
-    direction_kernel(const Matrices<Stored> matrices, const float* c, const float* partial,
+    direction_kernel(const Matrices<Stored> matrices, const float* c, float* partial,
                      T* directions) {
-  const float factor = kMuonDirectionNorm * inverse_norm(partial, gridDim.x);
   const auto matrix = matrices.at[blockIdx.y];
+  const float beta = c[kMuonMomentum];
+  Vec8 own[kOwnVectors];
+  Vec8 squares = 0;
+  for_own_vectors(matrices.size, [&](int i, int64_t first, int64_t left) {
+    const Vec8 gradient = load_up_to(matrix.gradients + first, left, 0) * c[kMuonGradientScale];
+    const Vec8 moved = load_up_to(matrix.momentum + first, left, 0) * beta + gradient;
+    store_up_to(matrix.momentum + first, left,
+                rounded<Stored>(moved, c, matrix.offset + first, RoundingNoise::kFirstMomentShift));
+    own[i] = moved * beta + gradient;
+    squares += own[i] * own[i];
+  });
+  const float of_block = sum_block(sum(squares));
+  if (thread_index() == 0) partial[blockIdx.y * gridDim.x + blockIdx.x] = of_block;
   T* row = directions + blockIdx.y * matrices.size;
-  for_each_direction(
-      matrices, c, [&](int64_t first, int64_t left, const Vec8& moved, const Vec8& direction) {
-        store_up_to(
-            matrix.momentum + first, left,
-            rounded<Stored>(moved, c, matrix.offset + first, RoundingNoise::kFirstMomentShift));
-        store_up_to(row + first, left, direction * factor);
-      });
+  const float scale = direction_scale(of_block);
+  for_own_vectors(matrices.size, [&](int i, int64_t first, int64_t left) {
+    store_up_to(row + first, left, own[i] * scale);
+  });
+}
+
+template <class T>
+DEVICE void multiply_own_values(T* matrix, int64_t size, float factor) {
+  Vec8 own[kOwnVectors];
+  for_own_vectors(size, [&](int i, int64_t first, int64_t left) {
+    own[i] = load_up_to(matrix + first, left, 0);
+  });
+  for_own_vectors(size, [&](int i, int64_t first, int64_t left) {
+    store_up_to(matrix + first, left, own[i] * factor);
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    common_scale_kernel(T* directions, int64_t size, const float* partial) {
+  const int64_t matrix = matrix_from_the_end();
+  partial += matrix * gridDim.x;
+  const float common = direction_scale(sum_of_partials(partial, gridDim.x));
+  const float own = direction_scale(partial[blockIdx.x]);
+  if (own > 0) multiply_own_values(directions + matrix * size, size, common / own);
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     gram_norm_kernel(const T* grams, int64_t size, float* partial) {
+  const int64_t matrix = matrix_from_the_end();
   Vec8 squares = 0;
-  for_each_vector(size, [&](int64_t first, int64_t left) {
-    const Vec8 x = load_up_to(grams + blockIdx.y * size + first, left, 0);
+  for_own_vectors(size, [&](int, int64_t first, int64_t left) {
+    const Vec8 x = load_up_to(grams + matrix * size + first, left, 0);
     squares += x * x;
   });
-  leave_partial_sum(squares, partial);
-}
-
-template <class T>
-DEVICE void multiply_row(T* rows, int64_t size, float factor) {
-  T* row = rows + blockIdx.y * size;
-  for_each_vector(size, [&](int64_t first, int64_t left) {
-    store_up_to(row + first, left, load_up_to(row + first, left, 0) * factor);
-  });
+  const float of_block = sum_block(sum(squares));
+  if (thread_index() == 0) partial[matrix * gridDim.x + blockIdx.x] = of_block;
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     rescale_kernel(T* directions, int64_t size, T* grams, int64_t gram_size, const float* partial) {
-  const float factor = inverse_norm(partial, gridDim.x);
-  multiply_row(directions, size, sqrtf(factor));
-  multiply_row(grams, gram_size, factor);
+  const int64_t partials = (gram_size + kValuesInMuonBlock - 1) / kValuesInMuonBlock;
+  const float squares = sum_of_partials(partial + blockIdx.y * partials, partials);
+  const float factor = squares > 0 ? 1 / sqrtf(squares) : 0;
+  multiply_own_values(directions + blockIdx.y * size, size, sqrtf(factor));
+  multiply_own_values(grams + blockIdx.y * gram_size, gram_size, factor);
 }
 
 template <class T>
@@ -133,8 +147,8 @@ template <class Stored, class T>
 __global__ void __launch_bounds__(kThreads)
     update_kernel(const Matrices<Stored> matrices, const T* directions, bool copy_is_fp16,
                   const float* c, float magnitude) {
-  const auto matrix = matrices.at[blockIdx.y];
-  const T* row = directions + blockIdx.y * matrices.size;
+  const auto matrix = matrices.at[matrix_from_the_end()];
+  const T* row = directions + matrix_from_the_end() * matrices.size;
   for_each_vector(matrices.size, [&](int64_t first, int64_t left) {
     const Vec8 old = load_up_to(matrix.weights + first, left, 0);
     const Vec8 step = load_up_to(row + first, left, 0) * (c[kMuonLr] * magnitude);
@@ -155,8 +169,7 @@ __global__ void __launch_bounds__(kThreads)
 dim3 summing_grid(const Tensor& rows) {
   require(rows.rows == 1 || (rows.rows <= kMostMuonMatrices && rows.cols % 8 == 0),
           "too many matrices for Muon, or some are not aligned");
-  return checked_grid(std::min<unsigned>(kMuonBlocks, blocks_for(rows.cols, 32 * kThreads)),
-                      rows.rows);
+  return checked_grid(blocks_for(rows.cols, kValuesInMuonBlock), rows.rows);
 }
 
 // Calls body(matrices, Stored{}, T{}) with the kernels' form of the operation's matrices.
@@ -191,21 +204,21 @@ void launch(const MuonDirection& op, const Queue& queue) {
   with_matrices(op, [&](const auto& matrices, auto stored, auto type) {
     using Stored = decltype(stored);
     using T = decltype(type);
-    launch_kernel(direction_norm_kernel<Stored>, grid, kThreads, 0, queue.stream, matrices, c,
-                  partial);
     launch_kernel(direction_kernel<Stored, T>, grid, kThreads, 0, queue.stream, matrices, c,
                   partial, op.directions.as<T>());
+    launch_kernel(common_scale_kernel<T>, grid, kThreads, 0, queue.stream, op.directions.as<T>(),
+                  op.directions.cols, partial);
   });
 }
 
 void launch(const MuonRescale& op, const Queue& queue) {
   const dim3 grid = summing_grid(op.directions);
-  require(op.grams.rows == 1 || op.grams.cols % 8 == 0, "Muon's Gram matrices are not aligned");
+  require(op.grams.cols <= op.directions.cols, "a Gram matrix is larger than its direction");
   auto* partial = static_cast<float*>(queue.workspace);
   with_type(op.directions.dtype, [&](auto type) {
     using T = decltype(type);
-    launch_kernel(gram_norm_kernel<T>, grid, kThreads, 0, queue.stream, op.grams.as<T>(),
-                  op.grams.cols, partial);
+    launch_kernel(gram_norm_kernel<T>, summing_grid(op.grams), kThreads, 0, queue.stream,
+                  op.grams.as<T>(), op.grams.cols, partial);
     launch_kernel(rescale_kernel<T>, grid, kThreads, 0, queue.stream, op.directions.as<T>(),
                   op.directions.cols, op.grams.as<T>(), op.grams.cols, partial);
   });

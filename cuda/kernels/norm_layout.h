@@ -22,9 +22,9 @@ struct NormSlices {
 };
 
 struct NormBackwardLayout {
-  // Each warp writes its own partial sums, so the grid has only as many warps as it takes to
-  // saturate a large card's memory bandwidth.
-  static constexpr int64_t kWarps = 2048;
+  // Each block writes its own partial sums, so the grid has only as many as an H100 runs at once.
+  // A few more would take a second round.
+  static constexpr int64_t kMultiprocessors = 132;
   static constexpr int64_t kShortestStrip = 16;
 
   NormSlices slices;
@@ -36,8 +36,10 @@ struct NormBackwardLayout {
 
   NormBackwardLayout(const Norm& norm, void* workspace) : slices(norm.x.cols) {
     const auto mixes = static_cast<int64_t>(norm.mixes.size());
+    const int64_t resident_warps = mixes > 1 ? 8 : 16;  // for which the registers suffice
+    const int64_t blocks = kMultiprocessors * (resident_warps / slices.warps);
     const int64_t most_strips = std::min(ceil_div(norm.x.rows, kShortestStrip),
-                                         ceil_div(kWarps, slices.count * slices.warps));
+                                         std::max<int64_t>(1, blocks / slices.count));
     strip_rows = static_cast<int>(ceil_div(norm.x.rows, most_strips));
     strips = ceil_div(norm.x.rows, strip_rows);
     WorkspaceAllocator allocator(workspace);

@@ -75,6 +75,7 @@ struct FusedProducts : Kernel<KernelFamily::Sm90, Matmul, HeadLoss> {
 };
 
 struct MirroredProducts : Kernel<KernelFamily::Sm90, Matmul> {
+  static constexpr const char* kName = "sm90 kernels: symmetric products";
   static bool supports(const Matmul& op) { return can_mirror(op); }
   static void launch(const Matmul& op, const Queue& queue) { launch_mirrored(op, queue); }
 };
@@ -204,8 +205,8 @@ struct SquareSums : PortableKernel<SumOfSquares> {
 };
 
 struct MuonNorms : PortableKernel<MuonDirection, MuonRescale> {
-  static KernelMemory memory(const auto& /*op*/) {
-    return {size_of(DType::F32) * kMuonBlocks * kMostMuonMatrices};
+  static KernelMemory memory(const auto& op) {
+    return {size_of(DType::F32) * (op.directions.size() / kValuesInMuonBlock + kMostMuonMatrices)};
   }
 };
 

@@ -64,7 +64,8 @@ void launch_mirrored(const Matmul& op, const Queue& queue) {
   for (const Product& product : op.products) {
     multiply(SymmetricProducts{operands_of(product), product.a.transposed, product.addend.data,
                                static_cast<float>(product.scale),
-                               static_cast<float>(product.addend_scale)},
+                               static_cast<float>(product.addend_scale),
+                               static_cast<float>(product.diagonal)},
              queue.stream);
   }
 }

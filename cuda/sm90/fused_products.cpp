@@ -31,7 +31,8 @@ bool are_dense_and_aligned(std::initializer_list<Tensor> tensors, DType dtype = 
 bool can_fuse(const Product& product) {
   if (!kHasCutlass || !product.epilogue) return false;
   const Epilogue& epilogue = *product.epilogue;
-  if (epilogue.function != Activation::SquaredRelu || product.addend || product.scale != 1) {
+  if (epilogue.function != Activation::SquaredRelu || product.addend || product.scale != 1 ||
+      product.diagonal != 0) {
     return false;
   }
   if (Fp8Plan::applies_to(product)) return static_cast<bool>(epilogue.rounded);

@@ -158,7 +158,9 @@ void Ops<T>::operator()(const MuonDirection& op) const {
       });
     });
     const double squares = sum_of_squares<T>(row);
-    multiply_by(row, squares > 0 ? T(kMuonDirectionNorm / std::sqrt(squares)) : T(0));
+    multiply_by(row, squares > 0
+                         ? std::ldexp(T(kMuonDirectionNorm), -std::ilogb(std::sqrt(squares)) - 1)
+                         : T(0));
   }
 }
 

@@ -61,8 +61,13 @@ struct Epilogue {
   }
 };
 
-// out = epilogue(scale a b + addend_scale addend). The addend is optional, is laid out like `out`,
-// and may be `out` itself.
+struct AddToDiagonals {
+  Tensor matrices;  // square ones, end to end
+  double value = 0;
+};
+
+// out = epilogue(scale a b + addend_scale addend + diagonal I). The addend is optional, is laid out
+// like `out`, and may be `out` itself.
 struct Product {
   Tensor out;
   Factor a;
@@ -74,6 +79,7 @@ struct Product {
   int64_t batch = 1;        // the number of products; in each tensor their matrices lie end to end
   std::optional<Epilogue> epilogue;  // needs a batch of 1, and an `out` without gaps between rows
   bool symmetric = false;  // `out` will be, but for rounding, so a backend may mirror half of it
+  double diagonal = 0;     // needs a square `out` without gaps between rows
 
   // One product of the batch.
   Product item(int64_t index) const {
@@ -100,11 +106,16 @@ struct Matmul {
     return all;
   }
 
-  // Calls run(op) with each epilogue as an operation of its own. A backend that does not fuse the
-  // epilogues runs these after the products.
+  // Calls run(op) with each diagonal and each epilogue as an operation of its own. A backend that
+  // does not fuse them runs these after the products.
   template <class Run>
   void for_each_epilogue(const Run& run) const {
     for (const Product& product : products) {
+      if (product.diagonal != 0) {
+        Tensor all = product.out;
+        all.rows *= product.batch;
+        run(AddToDiagonals{all, product.diagonal});
+      }
       if (!product.epilogue) continue;
       require(product.batch == 1 && product.out && product.out.stride == product.out.cols,
               "an epilogue needs a single product with a dense result");

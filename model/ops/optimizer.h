@@ -75,11 +75,13 @@ struct MuonMatrix {
 // Muon's operations take up to this many matrices, which agree in their shape and in their types.
 constexpr int kMostMuonMatrices = 64;
 
-// The Frobenius norm that keeps a direction and its Gram matrix well inside fp16's range.
+// A Frobenius norm a little below this keeps a direction and its Gram matrix inside fp16's range.
 constexpr float kMuonDirectionNorm = 128;
 
 // For each matrix, with g its scaled gradient:
-//   momentum = beta momentum + g;  direction = g + beta momentum, scaled to kMuonDirectionNorm
+//   momentum = beta momentum + g;  direction = g + beta momentum
+// The direction is scaled by the largest power of two that leaves its norm below
+// kMuonDirectionNorm.
 struct MuonDirection {
   std::vector<MuonMatrix> matrices;
   Tensor directions;  // a row for each matrix
@@ -91,11 +93,6 @@ struct MuonDirection {
 struct MuonRescale {
   Tensor directions;  // a row for each matrix
   Tensor grams;       // likewise
-};
-
-struct AddToDiagonals {
-  Tensor matrices;  // square ones, end to end
-  double value = 0;
 };
 
 // For each matrix: weights -= decay weights + lr magnitude direction

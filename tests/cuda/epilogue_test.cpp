@@ -7,11 +7,14 @@ namespace {
 
 using Epilogues = OperationTest;
 
-// The sizes are multiples of no tile, and the last takes each warpgroup of a card to a second tile.
+// The sizes are multiples of no tile, and 4099 rows take each warpgroup of a card to a second tile.
 TEST_P(Epilogues, TheSquaredReluAndItsGradientInTheChannelMixsProducts) {
   constexpr Activation kFunction = Activation::SquaredRelu;
   std::vector<std::array<int64_t, 3>> shapes{{1, 8, 8}, {77, 200, 72}, {261, 408, 328}};
-  if (GetParam().name == "GpuBf16Sm90") shapes.push_back({4099, 2056, 24});
+  if (GetParam().name == "GpuBf16Sm90") {
+    shapes.push_back({4099, 2056, 24});
+    shapes.push_back({1283, 136, 3080});  // in two bands
+  }
   for (const auto& shape : shapes) {
     // The square doubles the error of a sum that was rounded first.
     expect_agreement({2e-6, 6e-3}, [&](Operands& make) -> std::vector<Op> {

@@ -132,10 +132,19 @@ TEST_P(OptimizerOperations, Muon) {
     const Tensor coefficients = muon_coefficients(make);
     const std::vector odd{matrix(67, 131, 1)};
     const std::vector batch{matrix(68, 132, 1e-6), matrix(68, 132, 0), matrix(68, 132, 50)};
-    return {MuonDirection{odd, make.output(1, 67 * 131), coefficients},
+    // Its blocks differ in scale, and one has only zeros.
+    const auto fading = [&](int64_t i) {
+      return i / 8192 == 1 ? 0 : std::ldexp(i % 61 - 30, static_cast<int>(-i / 3000));
+    };
+    const DType wide = make.backend().wide_dtype();
+    const std::vector uneven{
+        MuonMatrix{make.wide(90, 301), make.of(wide, 90, 301, fading), make.wide(90, 301, 0, 0)}};
+    return {MuonDirection{uneven, make.output(1, 90 * 301), coefficients},
+            MuonDirection{odd, make.output(1, 67 * 131), coefficients},
             MuonDirection{batch, make.output(3, 68 * 132), coefficients},
             MuonRescale{make.activation(1, 67 * 131), make.activation(1, 67 * 67, -9, 9)},
             MuonRescale{make.activation(3, 68 * 132), make.activation(3, 68 * 68, -9, 9)},
+            MuonRescale{make.activation(2, 92 * 300), make.activation(2, 92 * 92, -9, 9)},
             MuonRescale{make.activation(1, 15, 0, 0), make.activation(1, 9, 0, 0)},
             AddToDiagonals{make.activation(5 * 67, 67), 8.1},
             MuonUpdate{odd, make.activation(1, 67 * 131), coefficients, 1.5},

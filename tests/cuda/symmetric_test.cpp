@@ -1,33 +1,9 @@
 // Products that are known to be symmetric, as Muon's are.
 
-#include <map>
-#include <utility>
-
-#include "cuda/sm90/cutlass/tile_pairs.h"
 #include "tests/cuda/operands.h"
 
 namespace rwkvtrain::test {
 namespace {
-
-// Two blocks that wrote one tile would race.
-TEST(TilePairs, HoldEachTileOrItsMirrorImageOnce) {
-  for (int tiles = 1; tiles <= 41; ++tiles) {
-    std::map<std::pair<int, int>, int> counts;
-    const int pairs = cuda::count_tile_pairs(tiles);
-    for (int pair = 0; pair < pairs; ++pair) {
-      EXPECT_EQ(cuda::tile_of_pair(pair, 0).column, cuda::tile_of_pair(pair, 1).column);
-      for (const int member : {0, 1}) {
-        const auto [row, column] = cuda::tile_of_pair(pair, member);
-        ASSERT_LT(column, tiles);
-        if (row < tiles) ++counts[std::minmax(row, column)];
-      }
-    }
-    const int triangle = tiles * (tiles + 1) / 2;
-    EXPECT_EQ(std::ssize(counts), triangle);
-    EXPECT_EQ(pairs, (triangle + 1) / 2);
-    for (const auto& [tile, count] : counts) EXPECT_EQ(count, 1) << tiles;
-  }
-}
 
 using SymmetricProducts = OperationTest;
 
@@ -60,6 +36,7 @@ Product gram_product(Operands& make, const Shape& shape, bool depth_first, bool 
                   -0.75};
   product.batch = batch;
   product.symmetric = true;
+  product.diagonal = adds ? 8.25 : 0;
   return product;
 }
 

@@ -5,7 +5,7 @@
 #include "cuda/kernels/fp8.cuh"
 #include "cuda/runtime/blas.h"
 #include "cuda/sm90/cutlass/products.h"
-#include "cuda/sm90/cutlass/tile_pairs.h"
+#include "cuda/sm90/cutlass/tile_orders.h"
 
 namespace rwkvtrain::cuda {
 namespace {
@@ -70,9 +70,10 @@ float symmetric_value(const SymmetricProducts& op, int64_t index, int64_t row, i
   float total = 0;
   for (int64_t i = 0; i < depth; ++i)
     total += at(op.product.a, row, i) * at(op.product.b, column, i);
-  if (op.addend == nullptr) return op.scale * total;
+  total = op.scale * total + (row == column ? op.diagonal : 0);
+  if (op.addend == nullptr) return total;
   const Fp16 addend = static_cast<const Fp16*>(op.addend)[(index * side + row) * side + column];
-  return op.scale * total + op.addend_scale * widen(addend);
+  return total + op.addend_scale * widen(addend);
 }
 
 void run_tile(const SymmetricProducts& op, int64_t index, TilePosition tile) {
@@ -116,9 +117,9 @@ void multiply(const Exponentials& op, CUstream_st* /*stream*/) {
 
 void multiply(const SymmetricProducts& op, CUstream_st* /*stream*/) {
   const auto tiles = static_cast<int>(ceil_div(op.product.rows, SymmetricProducts::kTileSide));
+  const int pairs = TriangleOrder(tiles, tiles, 0).pairs();
   for (int index = 0; index < op.product.batch; ++index) {
-    for (int i = 0; i < 2 * count_tile_pairs(tiles); ++i)
-      run_tile(op, index, tile_of_pair(i / 2, i % 2));
+    for (int i = 0; i < 2 * pairs; ++i) run_tile(op, index, TriangleOrder::tile(i / 2, i % 2));
   }
 }
 

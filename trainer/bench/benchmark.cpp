@@ -79,7 +79,10 @@ std::vector<Op> timed_parts(const Op& op, const DeviceInfo& device) {
   const auto* matmul = std::get_if<Matmul>(&op);
   if (matmul == nullptr) return {op};
   Matmul products = *matmul;
-  for (Product& product : products.products) product.epilogue.reset();
+  for (Product& product : products.products) {
+    product.epilogue.reset();
+    product.diagonal = 0;
+  }
   std::vector<Op> parts{products};
   matmul->for_each_epilogue([&](const auto& epilogue) { parts.emplace_back(epilogue); });
   return parts;

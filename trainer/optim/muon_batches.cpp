@@ -55,7 +55,7 @@ MuonBatches::MuonBatches(Backend& backend, const std::vector<const Parameter*>& 
     *each = backend.allocate_zeros(iteration_type(backend.dtype()), 1, room);
   }
   coefficients_ = backend.allocate(backend.wide_dtype(), 1, kMuonCoefficients);
-  backend.reserve_workspace(backend.info().workspace_sizes->workspace_bytes(MuonDirection{}));
+  backend.reserve_workspace(backend.info().workspace_sizes->workspace_bytes(MuonDirection{{}, x_}));
 
   std::map<Shape, int64_t> counts;
   for (const Parameter* matrix : own) ++counts[{matrix->shape[0], matrix->shape[1]}];
@@ -113,8 +113,9 @@ void MuonBatches::update_batch(std::span<const MuonMatrix> matrices, int64_t bat
   };
   const Tensor gram = gram_.view(0, side, side);
   const auto evaluate = [&](const Quintic& quintic, const Tensor& out) {
-    multiply_symmetric({out, gram, transposed(gram), gram, quintic.c, quintic.b});
-    backend_.run(AddToDiagonals{out.view(0, std::ssize(matrices) * side, side), quintic.a});
+    Product product{out, gram, transposed(gram), gram, quintic.c, quintic.b};
+    product.diagonal = quintic.a;
+    multiply_symmetric(product);
   };
 
   Tensor x = x_.view(0, rows, cols);

@@ -9,6 +9,7 @@
 // clang-format on
 
 #include "cuda/sm90/cutlass/products.h"
+#include "cuda/sm90/cutlass/scheduler.cuh"
 #include "cuda/status.h"
 
 namespace rwkvtrain::cuda {
@@ -61,11 +62,10 @@ __global__ void __launch_bounds__(Kernel::MaxThreadsPerBlock, 1)
   Kernel()(params, shared_bytes);
 }
 
-template <int kRows, int kCols, int kClusterRows = 2, int kClusterCols = 1>
+template <int kRows, int kCols>
 struct Tiling {
   static constexpr int kTileRows = kRows;
   static constexpr int kTileCols = kCols;
-  using Cluster = cute::Shape<cute::Int<kClusterRows>, cute::Int<kClusterCols>, cute::_1>;
 };
 
 // The piece of a tile that the epilogue's nodes see at once.
@@ -95,13 +95,13 @@ Stride dense_stride(int side, int depth) {
 // `Source` is the type of a matrix that the tree reads, which is laid out like the result, or else
 // void.
 template <class Tiles, class In, class LayoutOfB, class Source, class Out, class Tree,
-          class LayoutOfA = RowMajor, class Scheduler = void>
+          class LayoutOfA = RowMajor, class Order = BandOrder>
 struct Gemm {
   static constexpr int kIn = 16 / sizeof(In);  // elements in 16 bytes
   static constexpr int kOut = 16 / sizeof(Out);
   using Tile =
       cute::Shape<cute::Int<Tiles::kTileRows>, cute::Int<Tiles::kTileCols>, cute::Int<8 * kIn>>;
-  using Cluster = typename Tiles::Cluster;
+  using Cluster = cute::Shape<cute::_2, cute::_1, cute::_1>;
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Tile, Cluster, EpilogueTile<Out>, float,
       float, Source, RowMajor, kOut, Out, RowMajor, kOut, cutlass::epilogue::TmaWarpSpecialized,
@@ -114,7 +114,7 @@ struct Gemm {
                          cutlass::gemm::KernelTmaWarpSpecializedPingpongFP8FastAccum,
                          cutlass::gemm::KernelTmaWarpSpecializedPingpong>>::CollectiveOp;
   using Kernel = cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Mainloop,
-                                                      Epilogue, Scheduler>;
+                                                      Epilogue, PairScheduler<Order, In>>;
 
   static typename Kernel::Params parameters(const ProductOperands& product, const void* source,
                                             const typename Tree::Arguments& tree) {
@@ -128,8 +128,6 @@ struct Gemm {
     all.epilogue.ptr_C = static_cast<const Source*>(source);
     all.epilogue.ptr_D = static_cast<Out*>(product.out);
     all.epilogue.dC = all.epilogue.dD = {product.out_stride, {}, product.out_stride * product.rows};
-    all.scheduler.max_swizzle_size = 4;
-    all.scheduler.raster_order = decltype(all.scheduler.raster_order)::AlongN;
     check(cudaGetDevice(&all.hw_info.device_id), "launching a product");
     all.hw_info.sm_count =
         cutlass::KernelHardwareInfo::query_device_multiprocessor_count(all.hw_info.device_id);

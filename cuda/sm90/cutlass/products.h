@@ -54,15 +54,15 @@ struct Exponentials {
       summaries;  // [tiles, rows, 2]: for a tile's part of a row, the sum of out and the largest y
 };
 
-// out = scale z + addend_scale addend in fp16, where that is known to be symmetric. Little more
-// than half of its tiles are computed, and the others are their mirror images.
+// out = scale z + addend_scale addend + diagonal I in fp16, where that is known to be symmetric.
+// Little more than half of its tiles are computed, and the others are their mirror images.
 struct SymmetricProducts {
   static constexpr int kTileSide = 128;
 
   ProductOperands product;
   bool depth_first;    // a and b are stored [depth, rows]
   const void* addend;  // optional
-  float scale, addend_scale;
+  float scale, addend_scale, diagonal;
 };
 
 void multiply(const SquaredRelu& op, CUstream_st* stream);
