@@ -51,6 +51,10 @@ DEVICE float direction_scale(float squares) {
   return squares > 0 ? ldexpf(kMuonDirectionNorm, -ilogbf(sqrtf(squares)) - 1) : 0;
 }
 
+DEVICE float guessed_scale(float squares_of_block) {
+  return direction_scale(squares_of_block * static_cast<float>(gridDim.x));
+}
+
 // The values as `Stored` will hold them. The first is at `index` in the flat layout.
 template <class Stored>
 DEVICE Vec8 rounded(const Vec8& values, const float* c, int64_t index, int noise_shift) {
@@ -63,8 +67,9 @@ DEVICE Vec8 rounded(const Vec8& values, const float* c, int64_t index, int noise
   }
 }
 
-// The matrix's norm is not known yet, so each block scales its values by their own. The next kernel
-// mends that without rounding them again, and without reading the gradient and momentum again.
+// The matrix's norm is not known yet, so each block scales its values as if the others were like
+// it. The next kernel mends that without rounding them again, and without reading the gradient and
+// momentum again.
 template <class Stored, class T>
 __global__ void __launch_bounds__(kThreads)
     direction_kernel(const Matrices<Stored> matrices, const float* c, float* partial,
@@ -84,22 +89,31 @@ __global__ void __launch_bounds__(kThreads)
   const float of_block = sum_block(sum(squares));
   if (thread_index() == 0) partial[blockIdx.y * gridDim.x + blockIdx.x] = of_block;
   T* row = directions + blockIdx.y * matrices.size;
-  const float scale = direction_scale(of_block);
+  const float scale = guessed_scale(of_block);
   for_own_vectors(matrices.size, [&](int i, int64_t first, int64_t left) {
     store_up_to(row + first, left, own[i] * scale);
   });
 }
 
+// A thread's part of a matrix.
 template <class T>
-DEVICE void multiply_own_values(T* matrix, int64_t size, float factor) {
-  Vec8 own[kOwnVectors];
-  for_own_vectors(size, [&](int i, int64_t first, int64_t left) {
-    own[i] = load_up_to(matrix + first, left, 0);
-  });
-  for_own_vectors(size, [&](int i, int64_t first, int64_t left) {
-    store_up_to(matrix + first, left, own[i] * factor);
-  });
-}
+struct OwnValues {
+  T* matrix;
+  int64_t size;
+  Vec8 at[kOwnVectors];
+
+  DEVICE OwnValues(T* values, int64_t count) : matrix(values), size(count) {
+    for_own_vectors(size, [&](int i, int64_t first, int64_t left) {
+      at[i] = load_up_to(matrix + first, left, 0);
+    });
+  }
+
+  DEVICE void store_times(float factor) const {
+    for_own_vectors(size, [&](int i, int64_t first, int64_t left) {
+      store_up_to(matrix + first, left, at[i] * factor);
+    });
+  }
+};
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
@@ -107,8 +121,9 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t matrix = matrix_from_the_end();
   partial += matrix * gridDim.x;
   const float common = direction_scale(sum_of_partials(partial, gridDim.x));
-  const float own = direction_scale(partial[blockIdx.x]);
-  if (own > 0) multiply_own_values(directions + matrix * size, size, common / own);
+  const float own = guessed_scale(partial[blockIdx.x]);
+  if (own > 0 && own != common)
+    OwnValues(directions + matrix * size, size).store_times(common / own);
 }
 
 template <class T>
@@ -127,11 +142,13 @@ __global__ void __launch_bounds__(kThreads)
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     rescale_kernel(T* directions, int64_t size, T* grams, int64_t gram_size, const float* partial) {
+  const OwnValues direction(directions + blockIdx.y * size, size);
+  const OwnValues gram(grams + blockIdx.y * gram_size, gram_size);
   const int64_t partials = (gram_size + kValuesInMuonBlock - 1) / kValuesInMuonBlock;
   const float squares = sum_of_partials(partial + blockIdx.y * partials, partials);
   const float factor = squares > 0 ? 1 / sqrtf(squares) : 0;
-  multiply_own_values(directions + blockIdx.y * size, size, sqrtf(factor));
-  multiply_own_values(grams + blockIdx.y * gram_size, gram_size, factor);
+  direction.store_times(sqrtf(factor));
+  gram.store_times(factor);
 }
 
 template <class T>

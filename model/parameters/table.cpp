@@ -12,7 +12,12 @@ namespace {
 template <class T>
 auto section_key(const T& item) {
   return std::tuple(!item.trains, item.storage, !item.learning.weight_decay,
-                    item.learning.rate_factor);
+                    item.learning.rate_factor, item.learning.group);
+}
+
+RateGroup rate_group(ParameterRole role) {
+  if (role == ParameterRole::Embedding) return RateGroup::Embeddings;
+  return role == ParameterRole::Vector ? RateGroup::Vectors : RateGroup::Others;
 }
 
 // The parameter's section, or the place where that belongs.
@@ -36,6 +41,7 @@ Tensor Parameter::shaped(const Tensor& row) const {
 
 ParameterId ParameterTable::add(Parameter parameter) {
   if (trains_) parameter.trains = trains_(parameter);
+  parameter.learning.group = rate_group(parameter.role);
   auto section = find_section(sections_, parameter);
   if (section == sections_.end() || section_key(*section) != section_key(parameter)) {
     section = sections_.insert(section, {parameter.trains, parameter.storage, parameter.learning});

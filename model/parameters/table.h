@@ -53,10 +53,14 @@ constexpr DType stored_type(Storage storage, DType activations) {
   return storage == Storage::Compute ? activations : wide_type(activations);
 }
 
+// The settings can give embeddings and vectors learning rates of their own.
+enum class RateGroup { Embeddings, Vectors, Others };
+
 // How the optimizer's settings apply to a parameter.
 struct Learning {
   bool weight_decay = false;
-  double rate_factor = 1;  // multiplies the learning rate
+  double rate_factor = 1;               // multiplies the learning rate
+  RateGroup group = RateGroup::Others;  // set by the table, from the role
 };
 
 struct Parameter {

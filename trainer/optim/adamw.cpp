@@ -5,6 +5,11 @@
 namespace rwkvtrain {
 namespace {
 
+double lr_factor(const OptimizerSettings& settings, RateGroup group) {
+  if (group == RateGroup::Embeddings) return settings.embedding_lr_factor;
+  return group == RateGroup::Vectors ? settings.vector_lr_factor : 1;
+}
+
 class AdamW final : public Updater {
  public:
   AdamW(Backend& backend, const ParameterTable& /*table*/, const UpdatePieces& pieces)
@@ -27,7 +32,7 @@ class AdamW final : public Updater {
   static AdamWCoefficients coefficients(const UpdateStep& step, const Learning& learning) {
     const OptimizerSettings& settings = step.settings;
     const auto t = static_cast<double>(step.number);
-    const double lr = learning.rate_factor * step.lr;
+    const double lr = learning.rate_factor * lr_factor(settings, learning.group) * step.lr;
     return {.gradient_scale = step.gradient_scale,
             .beta1 = settings.beta1,
             .beta2 = settings.beta2,

@@ -21,6 +21,8 @@ struct OptimizerSettings {
   double eps = 1e-18;
   double weight_decay = 0.001;
   double grad_clip = 1.0;  // 0 turns clipping off
+  double embedding_lr_factor = 1;
+  double vector_lr_factor = 1;
   double muon_momentum = 0.95;
   double muon_lr_factor = 1;
 };
