@@ -1,5 +1,5 @@
-# The 0.1B shape with Muon, tuned to learn the most in a few seconds on an H200. It was tuned on the
-# data of the learning curve in docs/performance.md; a longer run probably wants a lower learning rate
+# The 0.1B shape with Muon, tuned to learn the most in seven seconds on an H200. It was tuned on the
+# data of the learning curve in docs/performance.md; a longer run probably wants lower learning rates
 # and less weight decay. docs/config.md explains every key.
 #
 #   rwkvtrain speedrun data.train=PREFIX data.validation=PREFIX
@@ -16,19 +16,22 @@ data:
   context: 512
 
 train:
-  steps: 420
+  steps: 325
   batch: 16
 
 optimizer:
   name: muon
-  lr: 2e-3
+  lr: 2.5e-3
   lr_final: 1.5e-4
-  warmup_steps: 50
-  muon_lr_factor: 1.5
-  muon_momentum: 0.9
+  warmup_steps: 6
+  schedule: linear
+  embedding_lr_factor: 0.04
+  vector_lr_factor: 7.2
+  muon_lr_factor: 1.56
+  muon_momentum: 0.85
   beta1: 0.8
-  beta2: 0.95
-  weight_decay: 0.6
+  beta2: 0.995
+  weight_decay: 1.6
 
 validation: {every: null, windows: 256}  # these two come only after the last step
 checkpoint: {every: null}

@@ -182,7 +182,9 @@ void Optimizer::update(const OptimizerSettings& settings, double lr, double grad
   const double clipping =
       settings.grad_clip > 0 ? std::min(1.0, settings.grad_clip / (gradient_norm + 1e-6)) : 1;
   const UpdateStep step{settings, lr, clipping / loss_scale, ++updates_};
-  for (const std::unique_ptr<Updater>& updater : updaters_) updater->update(step);
+  // AdamW, which is last, starts at once and keeps a GPU busy while Muon's recording is launched.
+  for (auto updater = updaters_.rbegin(); updater != updaters_.rend(); ++updater)
+    (*updater)->update(step);
 }
 
 }  // namespace rwkvtrain
