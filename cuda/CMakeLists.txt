@@ -56,7 +56,7 @@ if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90a?(-real)?(;|$)"
     target_compile_options(rwkvtrain_cutlass PRIVATE --expt-relaxed-constexpr -DNDEBUG)
     target_sources(rwkvtrain_cuda PRIVATE $<TARGET_OBJECTS:rwkvtrain_cutlass>)
   else()
-    message(STATUS "No CUTLASS: the squared ReLU and the loss run apart from their products")
+    message(STATUS "No CUTLASS: every product runs on cuBLASLt, whole and with no epilogue")
     target_sources(rwkvtrain_cuda PRIVATE sm90/cutlass/absent.cpp)
     set_source_files_properties(sm90/fused_products.cpp PROPERTIES
                                 COMPILE_DEFINITIONS RWKVTRAIN_LACKS_CUTLASS)

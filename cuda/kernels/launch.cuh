@@ -19,6 +19,25 @@ void launch_kernel(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, siz
   check(cudaGetLastError(), "launching a kernel");
 }
 
+inline int multiprocessor_count() {
+  int device = 0;
+  int count = 0;
+  check(cudaGetDevice(&device), "asking about the GPU");
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device),
+        "asking about the GPU");
+  return count;
+}
+
+// How many blocks of a kernel the card runs at once.
+template <class... Parameters>
+int resident_blocks(void (*kernel)(Parameters...), unsigned threads) {
+  int on_each = 0;
+  check(
+      cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_each, kernel, static_cast<int>(threads), 0),
+      "sizing a grid");
+  return multiprocessor_count() * on_each;
+}
+
 // From sm_90 on, this kernel may start while the one before it runs. Until it has called
 // wait_for_earlier_kernels, it may do nothing but prefetch.
 template <class... Parameters, class... Arguments>

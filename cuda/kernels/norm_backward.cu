@@ -238,15 +238,21 @@ __global__ void __launch_bounds__(kRowsKernelThreads)
 void launch(const NormBackward& op, const Queue& queue) {
   const Norm& norm = op.norm;
   const NormBackwardLayout layout(norm, queue.workspace);
+  int64_t strips = 0;
   with_type_and_mixes(norm, [&](auto type, auto mixes) {
     using T = decltype(type);
     T* d_normed = norm.mixes.empty() ? op.d_outs[0].as<T>() : static_cast<T*>(layout.d_normed);
-    launch_kernel(norm_backward_kernel<T, decltype(mixes)::value>,
-                  checked_grid(layout.strips, layout.slices.count), layout.slices.threads(), 0,
+    const auto kernel = norm_backward_kernel<T, decltype(mixes)::value>;
+    // A few blocks more than the card holds would take a second round.
+    const int64_t resident = resident_blocks(kernel, layout.slices.threads()) / layout.slices.count;
+    const int64_t strip_rows =
+        ceil_div(norm.x.rows, std::clamp<int64_t>(resident, 1, layout.most_strips));
+    strips = ceil_div(norm.x.rows, strip_rows);
+    launch_kernel(kernel, checked_grid(strips, layout.slices.count), layout.slices.threads(), 0,
                   queue.stream, NormArgs<T>(norm),
                   BackwardArgs<T>{MixTensors<T>(op.d_outs), op.d_shift_out.as<float>(),
                                   op.d_shift_in.as<float>(), op.d_x.as<T>(), op.add_to_d_x,
-                                  d_normed, layout.partial, layout.strip_rows});
+                                  d_normed, layout.partial, static_cast<int>(strip_rows)});
     if (layout.slices.count == 1) return;
     launch_kernel(norm_rows_kernel<T>, blocks_for(norm.x.rows, kRowsKernelThreads / 32),
                   kRowsKernelThreads, 0, queue.stream, NormArgs<T>(norm), d_normed, op.d_x.as<T>(),
@@ -254,7 +260,7 @@ void launch(const NormBackward& op, const Queue& queue) {
   });
   std::vector<Tensor> gradients{norm.weight.gradient, norm.bias.gradient};
   for (const Trainable& mix : norm.mixes) gradients.push_back(mix.gradient);
-  add_partial_sums(gradients, layout.partial, layout.strips, queue);
+  add_partial_sums(gradients, layout.partial, strips, queue);
 }
 
 }  // namespace rwkvtrain::cuda

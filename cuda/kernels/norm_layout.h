@@ -22,26 +22,22 @@ struct NormSlices {
 };
 
 struct NormBackwardLayout {
-  // Each block writes its own partial sums, so the grid has only as many as an H100 runs at once.
-  // A few more would take a second round.
-  static constexpr int64_t kMultiprocessors = 132;
+  // Each warp writes its own partial sums, so the grid has no more warps than it takes to saturate
+  // a large card's memory bandwidth.
+  static constexpr int64_t kMostWarps = 2560;
   static constexpr int64_t kShortestStrip = 16;
 
   NormSlices slices;
-  int strip_rows;  // consecutive rows that one block processes
-  int64_t strips;
-  float* partial;  // [strips, weight and bias and mixes, width]
+  int64_t most_strips;  // of consecutive rows, which one block processes
+  float* partial;       // [strips, weight and bias and mixes, width]
   void* d_normed;  // the gradient between the norm and its mixes, where a row has several slices
   int64_t bytes;
 
-  NormBackwardLayout(const Norm& norm, void* workspace) : slices(norm.x.cols) {
+  NormBackwardLayout(const Norm& norm, void* workspace)
+      : slices(norm.x.cols),
+        most_strips(std::min(ceil_div(norm.x.rows, kShortestStrip),
+                             ceil_div(kMostWarps, slices.count * slices.warps))) {
     const auto mixes = static_cast<int64_t>(norm.mixes.size());
-    const int64_t resident_warps = mixes > 1 ? 8 : 16;  // for which the registers suffice
-    const int64_t blocks = kMultiprocessors * (resident_warps / slices.warps);
-    const int64_t most_strips = std::min(ceil_div(norm.x.rows, kShortestStrip),
-                                         std::max<int64_t>(1, blocks / slices.count));
-    strip_rows = static_cast<int>(ceil_div(norm.x.rows, most_strips));
-    strips = ceil_div(norm.x.rows, strip_rows);
     WorkspaceAllocator allocator(workspace);
     partial = allocator.take<float>(most_strips * (2 + mixes) * norm.x.cols);
     d_normed = allocator.take<char>(mixes > 0 && slices.count > 1 ? norm.x.bytes() : 0);

@@ -6,15 +6,6 @@
 
 namespace rwkvtrain::cuda {
 
-inline int multiprocessor_count() {
-  int device = 0;
-  int count = 0;
-  check(cudaGetDevice(&device), "asking about the GPU");
-  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device),
-        "asking about the GPU");
-  return count;
-}
-
 // This kernel starts once all blocks of the last one have called let_next_kernel_start. Some of its
 // blocks must call wait_for_earlier_kernels, or later work would not wait for that one.
 template <class... Parameters, class... Arguments>

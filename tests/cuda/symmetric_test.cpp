@@ -18,19 +18,22 @@ Product gram_product(Operands& make, const Shape& shape, bool depth_first, bool 
   const auto first_of_batch = [&](int64_t rows, int64_t cols, const auto& value) {
     return make.of(dtype, shape.batch * rows, cols, value).row_range(0, rows);
   };
-  const auto random = [&](int64_t) {
-    return static_cast<double>(make.random().below(257) - 128) / 128;
+  // The right factor is -2 times the left, so that the two cannot be confused.
+  Values values(batch * side * depth);
+  for (double& value : values) value = static_cast<double>(make.random().below(257) - 128) / 128;
+  const auto factor = [&](double scale) {
+    const auto value = [&](int64_t i) { return scale * values[i]; };
+    return depth_first ? first_of_batch(shape.depth, shape.side, value)
+                       : first_of_batch(shape.side, shape.depth, value);
   };
-  const Tensor x =
-      depth_first ? first_of_batch(depth, side, random) : first_of_batch(side, depth, random);
   const auto symmetric = [&](int64_t i) {
     const int64_t row = i / shape.side % shape.side;
     return static_cast<double>((row * (i % shape.side) + i / (shape.side * shape.side)) % 23 - 11) /
            4;
   };
   Product product{first_of_batch(side, side, [](int64_t) { return NAN; }),
-                  {x, depth_first},
-                  {x, !depth_first},
+                  {factor(1), depth_first},
+                  {factor(-2), !depth_first},
                   adds ? first_of_batch(side, side, symmetric) : Tensor(),
                   1.5,
                   -0.75};

@@ -41,6 +41,12 @@ TEST_F(TunedRun, SaysThatMuonHasNothingToUpdate) {
   EXPECT_TRUE(succeeded(tune("lora", {"optimizer.name=muon"}), {"muon has no effect"}));
 }
 
+TEST_F(TunedRun, SaysThatFrozenVectorsHaveNoRate) {
+  const Outcome outcome = tune("state", {"optimizer.vector_lr_factor=9", "run.stop_after=1"});
+  EXPECT_TRUE(succeeded(outcome, {"vector_lr_factor has no effect, since the vectors are frozen"}));
+  EXPECT_FALSE(mentions(outcome.err, {"embedding_lr_factor"})) << outcome.err;
+}
+
 TEST_F(TunedRun, TheBaseMayMoveButNotChange) {
   const Words best{"checkpoint.best=yes"};
   ASSERT_TRUE(succeeded(tune("lora", best + Words{"run.dir=whole"})));

@@ -34,7 +34,9 @@ void mark_random_documents(Batch& batch, Random& random) {
 double count_flops(const Matmul& matmul) {
   double flops = 0;
   for (const Product& product : matmul.items()) {
-    flops += 2 * static_cast<double>(product.out.size()) * static_cast<double>(product.a.cols());
+    const int64_t sums =
+        product.symmetric ? (product.out.size() + product.out.rows) / 2 : product.out.size();
+    flops += 2 * static_cast<double>(sums) * static_cast<double>(product.a.cols());
   }
   return flops;
 }

@@ -279,6 +279,11 @@ void warn_of_odd_settings(const Config& config, const ModelSpec& spec) {
   if (config.optimizer.kind() == OptimizerKind::Muon && config.tune.method != "full") {
     log_warning("optimizer.name=muon has no effect, since the matrices that it updates are frozen");
   }
+  for (const auto& [group, factor] : {std::pair{"embedding", config.optimizer.embedding_lr_factor},
+                                      {"vector", config.optimizer.vector_lr_factor}}) {
+    if (factor == 1 || config.tune.method == "full") continue;
+    log_warning("optimizer.{0}_lr_factor has no effect, since the {0}s are frozen", group);
+  }
   for (const auto& [key, given, used] : differences(config, effective)) {
     if (given == "auto") continue;
     log_warning(

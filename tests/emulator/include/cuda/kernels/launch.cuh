@@ -16,6 +16,11 @@ void launch_kernel_early(void (*kernel)(Parameters...), dim3 blocks, dim3 thread
   launch_kernel(kernel, blocks, threads, 0, stream, arguments...);
 }
 
+template <class... Parameters>
+int resident_blocks(void (* /*kernel*/)(Parameters...), unsigned /*threads*/) {
+  return 11;
+}
+
 inline void wait_for_earlier_kernels() {}
 inline void prefetch(const void* /*address*/) {}
 
