@@ -54,6 +54,16 @@ add_test(NAME install.ResolvesNamedCudaArchitectures
 
 add_test_program(cuda cuda rwkvtrain_cuda)
 
+# cuda_tests for scripts/sanitize-gpu's racecheck: see sync_roles in cuda/sm90/chunk.cuh. The linker
+# takes these two kernels in place of the library's.
+add_executable(racecheck_tests EXCLUDE_FROM_ALL)
+target_link_libraries(racecheck_tests PRIVATE cuda_cases rwkvtrain_cuda GTest::gtest_main)
+if(TARGET rwkvtrain_sm90)
+  target_sources(racecheck_tests PRIVATE ../cuda/sm90/wkv7_forward.cu ../cuda/sm90/wkv7_parts.cu)
+  target_compile_definitions(racecheck_tests PRIVATE RWKVTRAIN_RACECHECK)
+  set_target_properties(racecheck_tests PROPERTIES CUDA_ARCHITECTURES 90a-real)
+endif()
+
 # The same suite on emulated kernels. The emulator switches stacks by hand, on x86-64 and behind the
 # sanitizers' backs.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT RWKVTRAIN_SANITIZE)

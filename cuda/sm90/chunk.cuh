@@ -8,6 +8,16 @@
 
 namespace rwkvtrain::cuda {
 
+// A barrier that warps of different roles reach from different code. Racecheck reports a false
+// hazard for a read soon after one, unless the barrier stands twice. That orders no further
+// accesses, and so hides no true hazard.
+DEVICE void sync_roles(int barrier, int threads) {
+  ptx::sync_threads(barrier, threads);
+#ifdef RWKVTRAIN_RACECHECK
+  ptx::sync_threads(barrier, threads);
+#endif
+}
+
 using SavedChunk = FusedWkv7Layout::SavedChunk;
 using TokenSums = FusedWkv7Layout::TokenSums;
 

@@ -152,7 +152,7 @@ DEVICE void run_token_warps(const Args& args, const FusedWkv7Layout& layout, con
                          head.saved(layout, number).sums, [&] { start_loading(number + 1); });
       ptx::publish_shared();
     }
-    ptx::sync_threads(kExchange, kThreads);
+    sync_roles(kExchange, kThreads);
     if (const int done = number - 1; done >= head.begin) {
       finish(wkv, head.chunk(wkv, done), shared.stages[done & 1], previous,
              head.saved(layout, done), out);
@@ -259,7 +259,7 @@ DEVICE void run_product_warps(const Args& wkv, const FusedWkv7Layout& layout, co
     Stage& stage = shared.stages[number & 1];
     SavedChunk& saved = head.saved(layout, number);
     const Resets resets = head.chunk(wkv, number).resets<kMode>(wkv);
-    ptx::sync_threads(kExchange, kThreads);
+    sync_roles(kExchange, kThreads);
     share_rows(shared.recall.state, band, rounded(state));
     make_interactions(shared, stage, band, resets);
     ptx::publish_shared();
@@ -272,7 +272,7 @@ DEVICE void run_product_warps(const Args& wkv, const FusedWkv7Layout& layout, co
     advance<kMode>(shared, stage, band, resets, initial, state);
     ptx::wait_for_stores();
   }
-  ptx::sync_threads(kExchange, kThreads);
+  sync_roles(kExchange, kThreads);
   if (float* last = head.state_after(layout, state_out)) write_state(state, last, band);
 }
 
@@ -286,7 +286,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   head.start();
   if (thread_index() == 0) ptx::initialize(shared.loaded, input_count(wkv));
   ptx::publish_shared();
-  ptx::sync_threads(kExchange, kThreads);
+  sync_roles(kExchange, kThreads);
   if (uniform_warp_index() < kChunkWarps) {
     run_token_warps<kMode>(wkv, layout, head, maps, shared, out);
   } else {

@@ -149,7 +149,7 @@ DEVICE void run_token_warps(const Args& args, const FusedWkv7Layout& layout, con
                               shared.gate_sums, shared.stages[step & 1],
                               [&] { start_loading(step + 2); });
     ptx::publish_shared();
-    ptx::sync_threads(kExchange, kThreads);
+    sync_roles(kExchange, kThreads);
   }
 }
 
@@ -250,7 +250,7 @@ DEVICE void run_product_warps(const Args& wkv, const FusedWkv7Layout& layout, co
   for (int step = 0; step < head.end - head.begin; ++step) {
     const Resets resets =
         head.chunk(wkv, chunk_at<kBackward>(head, step)).template resets<kMode>(wkv);
-    ptx::sync_threads(kExchange, kThreads);
+    sync_roles(kExchange, kThreads);
     advance<kBackward, kMode, kOffset>(shared, shared.stages[step & 1], band, resets, initial,
                                        state);
   }
@@ -268,7 +268,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     ptx::initialize(shared.loaded[thread_index()].barrier, load_count<kBackward>(wkv));
   }
   ptx::publish_shared();
-  ptx::sync_threads(kExchange, kThreads);
+  sync_roles(kExchange, kThreads);
   const int warp = uniform_warp_index();
   if (warp < kChunkWarps) {
     run_token_warps<kBackward, kMode>(wkv, layout, head, maps, shared);
