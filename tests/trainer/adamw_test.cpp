@@ -1,3 +1,5 @@
+#include <gtest/gtest.h>
+
 #include "model/parameters/initialize.h"
 #include "tests/support/model_run.h"
 #include "tests/support/specs.h"
