@@ -79,15 +79,11 @@ void launch_squared_relu(const SquaredRelu& op, cudaStream_t stream) {
     }
   }();
   if constexpr (kFp8) {
-    Gemm<Tiles, Element, ColumnMajor, Source, Element,
-         fusion::Sm90EVT<StoreTransposed<Element>, Result>>::launch(op.product, op.forward_outputs,
-                                                                    {result,
-                                                                     {static_cast<Element*>(
-                                                                          op.transposed_out),
-                                                                      {{},
-                                                                       op.transposed_stride,
-                                                                       0}}},
-                                                                    stream);
+    using Tree = fusion::Sm90EVT<StoreTransposed<Element>, Result>;
+    const typename Tree::Arguments tree{
+        result, {static_cast<Element*>(op.transposed_out), {{}, op.transposed_stride, 0}}};
+    Gemm<Tiles, Element, ColumnMajor, Source, Element, Tree>::launch(op.product, op.forward_outputs,
+                                                                     tree, stream);
   } else {
     using LayoutOfB = std::conditional_t<kBackward, RowMajor, ColumnMajor>;
     Gemm<Tiles, Element, LayoutOfB, Source, Element, Result>::launch(op.product, op.forward_outputs,

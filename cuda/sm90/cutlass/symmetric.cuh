@@ -63,14 +63,13 @@ void launch_symmetric(const SymmetricProducts& op, cudaStream_t stream) {
   const ProductOperands& product = op.product;
   // CUTLASS describes the addend to the card even if a scale of 0 leaves it unread.
   const bool adds = op.addend != nullptr;
-  Gemm<Tiling<SymmetricProducts::kTileSide, SymmetricProducts::kTileSide>, Half, LayoutOfB, Half,
-       Half, Tree, LayoutOfA,
-       TriangleOrder>::launch(product, adds ? op.addend : product.out,
-                              {{{{{adds ? op.addend_scale : 0}}, {}, {{{op.scale}}, {}, {}}, {}},
-                                op.diagonal},
-                               {static_cast<Half*>(product.out),
-                                {{}, product.out_stride, product.out_stride * product.rows}}},
-                              stream);
+  const Tree::Arguments tree{
+      {{{{adds ? op.addend_scale : 0}}, {}, {{{op.scale}}, {}, {}}, {}}, op.diagonal},
+      {static_cast<Half*>(product.out),
+       {{}, product.out_stride, product.out_stride * product.rows}}};
+  using Tiles = Tiling<SymmetricProducts::kTileSide, SymmetricProducts::kTileSide>;
+  Gemm<Tiles, Half, LayoutOfB, Half, Half, Tree, LayoutOfA, TriangleOrder>::launch(
+      product, adds ? op.addend : product.out, tree, stream);
 }
 
 }  // namespace rwkvtrain::cuda
